@@ -1,0 +1,76 @@
+//! Why a launch went to the driver, and why a residency ended.
+
+/// Declares an enum whose variants each have a name for the report and a line for people.
+macro_rules! reasons {
+    ($(#[$doc:meta])* $type:ident { $($variant:ident = $name:literal: $meaning:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[repr(u8)]
+        pub enum $type {
+            $(#[doc = $meaning] $variant,)*
+        }
+
+        impl $type {
+            /// Every variant, at the index of its discriminant.
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+
+            pub const fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)*
+                }
+            }
+
+            pub const fn meaning(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $meaning,)*
+                }
+            }
+        }
+    };
+}
+
+reasons! {
+    /// Why a launch did not become a task.
+    NativeReason {
+        // The launch.
+        Wide = "wide": "the launch has more threads than WARPSHIM_NARROW_THREADS",
+        Invalid = "invalid": "the driver may refuse the launch, so it decides",
+        LaunchAttributes = "launch-attributes": "a cooperative, cluster or dependent launch, or one with other attributes",
+        SharedMemory = "shared-memory": "a block needs more shared memory than the master has",
+        UnknownHandle = "unknown-handle": "the kernel, stream or context was made by a call that warpshim does not follow",
+
+        // The moment.
+        MasterOff = "master-off": "the master is switched off, or a profiler or debugger is present",
+        Unsupported = "unsupported": "the device cannot host the master, or failed its self-test",
+        Cold = "cold": "the kernel has not been launched often enough in runs of narrow launches",
+        Compiling = "compiling": "the master that holds the kernel is still being compiled or loaded",
+        ShortRun = "short-run": "too few narrow launches in a row to pay for a residency",
+        LongKernel = "long-kernel": "the kernel runs long, or may, and the driver gives it more of the GPU",
+        Capture = "capture": "a stream capture is open",
+        Busy = "busy": "another thread is inside the driver, or the master's lanes are full",
+        Faulted = "faulted": "the context has met an error",
+        TooManyKernels = "too-many-kernels": "the master holds as many kernels as it can",
+
+        // The kernel's code.
+        NoPtx = "no-ptx": "the kernel's image carries no PTX",
+        CompileFailed = "compile-failed": "the driver's compiler refused the rewritten kernel",
+    }
+}
+
+reasons! {
+    /// What ended a residency.
+    SealReason {
+        Launch = "launch": "a launch that went to the driver",
+        OtherStream = "other-stream": "a narrow launch in another stream",
+        Copy = "copy": "a copy or fill",
+        Synchronize = "synchronize": "a wait or query that only the driver could answer",
+        Event = "event": "an event was recorded, awaited or queried",
+        Memory = "memory": "memory was allocated, freed, mapped or registered",
+        Module = "module": "code was loaded, unloaded or configured",
+        Graph = "graph": "a capture or graph call",
+        Collective = "collective": "an NCCL call",
+        OtherCall = "other-call": "any other driver call that is not known to be harmless",
+        Idle = "closed-itself": "the master was idle or old, and closed itself",
+        Exit = "exit": "the process ended",
+    }
+}

@@ -1,0 +1,51 @@
+//! A task as it lies in a lane, and how the master hands it to a rewritten kernel (a body).
+
+use bytemuck::{Pod, Zeroable};
+
+/// The function that the master's PTX declares `.extern` and the rewriter defines:
+///
+/// ```text
+/// .func warpshim_run_body(.param .b32 body, .param .b32 task, .param .b32 block,
+///                         .param .b32 thread, .param .b32 shared, .param .b32 barrier)
+/// ```
+///
+/// - `body` is the index of the body to run.
+/// - `task` is the shared-space address of a [`TaskHeader`], aligned to [`TASK_ALIGN`]. The
+///   kernel's parameters follow the header, and then, at the next multiple of 8, the address of
+///   each module variable that the body uses.
+/// - `block` and `thread` are linear indices in the task's grid and block. The lanes that pad a
+///   partial warp have a `thread` past the block's last.
+/// - `shared` is the shared-space address of this task block's memory, aligned to [`SHARED_ALIGN`].
+/// - `barrier` is a hardware barrier (1 to 15) for this task block's warps alone, if it uses any.
+///
+/// All 32 lanes of a warp call it together. It returns once this thread has no further part to
+/// play in the task block's barriers and collectives.
+pub const RUN_BODY: &str = "warpshim_run_body";
+
+pub const TASK_ALIGN: usize = 16;
+pub const SHARED_ALIGN: u32 = 128;
+/// Shared memory that a block of the master divides among its task blocks.
+pub const ARENA_BYTES: u32 = 48 << 10;
+/// Most bytes of parameters and variable addresses in a task.
+pub const MAX_PAYLOAD_BYTES: usize = 4096;
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct TaskHeader {
+    /// Length of the whole task, a multiple of [`TASK_ALIGN`].
+    pub bytes: u16,
+    /// Most blocks of the master that the task is spread over.
+    pub width: u16,
+    pub body: u16,
+    /// Nonzero asks the master to report how long the task took.
+    pub timed: u16,
+    pub warps_per_block: u16,
+    /// Task blocks that one block of the master runs side by side.
+    pub blocks_at_once: u16,
+    /// Distance between the shared memories of those task blocks.
+    pub shared_stride: u32,
+    pub grid_dim: [u32; 3],
+    pub blocks: u32,
+    pub block_dim: [u32; 3],
+    pub threads_per_block: u32,
+}

@@ -1,0 +1,1 @@
+//! Finds, reads and rewrites the PTX that CUDA programs carry.

@@ -1,0 +1,1 @@
+//! The software GPU's libcuda.so.1.

@@ -1,0 +1,1 @@
+//! The software GPU's PTX interpreter.
