@@ -1,0 +1,207 @@
+//! Runs a command under a time limit, with or without the software GPU and the shim.
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use crate::outcome::Outcome;
+use crate::report::Report;
+use crate::schedule::Schedule;
+use crate::workspace::{library, script, softgpu_libraries};
+
+/// Far beyond any healthy run, even on a loaded machine: it is there to end hangs.
+const TIME_LIMIT: Duration = Duration::from_secs(180);
+
+/// A command to run. By default it is on the software GPU, without the shim.
+#[derive(Clone, Debug)]
+pub struct Run {
+    command: Vec<OsString>,
+    /// `NAME=VALUE` words, which reach the command but not `scripts/softgpu`.
+    variables: Vec<OsString>,
+    softgpu_options: Option<Vec<String>>,
+    shim: bool,
+    directory: Option<PathBuf>,
+    time_limit: Duration,
+}
+
+impl Run {
+    pub fn new(program: impl AsRef<OsStr>) -> Self {
+        Self { softgpu_options: Some(Vec::new()), ..Self::without_gpu(program) }
+    }
+
+    /// A command that runs straight on this machine.
+    pub fn without_gpu(program: impl AsRef<OsStr>) -> Self {
+        Self {
+            command: vec![program.as_ref().into()],
+            variables: Vec::new(),
+            softgpu_options: None,
+            shim: false,
+            directory: None,
+            time_limit: TIME_LIMIT,
+        }
+    }
+
+    pub fn arg(self, argument: impl AsRef<OsStr>) -> Self {
+        self.args([argument])
+    }
+
+    pub fn args(mut self, arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
+        self.command.extend(arguments.into_iter().map(|argument| argument.as_ref().into()));
+        self
+    }
+
+    /// Sets a variable. The tester's own `WARPSHIM_*` and `CUDA_*` variables are never passed on.
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.variables.push(assignment(name, value));
+        self
+    }
+
+    pub fn directory(mut self, directory: impl Into<PathBuf>) -> Self {
+        self.directory = Some(directory.into());
+        self
+    }
+
+    /// Preloads the release library and collects its reports.
+    pub fn shim(mut self) -> Self {
+        self.shim = true;
+        self
+    }
+
+    /// Preloads it with the master `off`, `always` or `auto`.
+    pub fn master(self, mode: &str) -> Self {
+        self.shim().env("WARPSHIM_MASTER", mode)
+    }
+
+    pub fn seed(self, seed: u64) -> Self {
+        self.softgpu(["--seed", &seed.to_string()])
+    }
+
+    pub fn serial(self) -> Self {
+        self.softgpu(["--serial"])
+    }
+
+    pub fn schedule(self, schedule: Schedule) -> Self {
+        let run = schedule.seed.into_iter().fold(self, Self::seed);
+        if schedule.serial { run.serial() } else { run }
+    }
+
+    pub fn gpus(self, count: u32) -> Self {
+        self.softgpu(["--gpus", &count.to_string()])
+    }
+
+    /// Passes any other options to `scripts/softgpu`.
+    pub fn softgpu<'a>(mut self, options: impl IntoIterator<Item = &'a str>) -> Self {
+        let all = self.softgpu_options.as_mut().expect("this run has no software GPU");
+        all.extend(options.into_iter().map(String::from));
+        self
+    }
+
+    pub fn time_limit(mut self, limit: Duration) -> Self {
+        self.time_limit = limit;
+        self
+    }
+
+    /// Runs it, and panics unless it exits with 0.
+    #[track_caller]
+    pub fn succeeds(&self) -> Outcome {
+        let outcome = self.outcome();
+        assert!(outcome.status.success(), "the run failed");
+        outcome
+    }
+
+    /// Runs it, and panics if it outlasts its time limit.
+    #[track_caller]
+    pub fn outcome(&self) -> Outcome {
+        let words = self.words();
+        // Files, since a pipe would stay open for as long as any descendant lived.
+        let scratch = tempfile::tempdir().expect("create a scratch directory");
+        let [stdout, stderr, reports] =
+            ["stdout", "stderr", "reports"].map(|name| scratch.path().join(name));
+        fs::create_dir(&reports).expect("create the reports' directory");
+
+        // `timeout` leads a process group of its own, and kills all of it.
+        let mut command = Command::new("timeout");
+        command.arg("--signal=KILL").arg(self.time_limit.as_secs_f64().to_string()).args(&words);
+        for (name, _) in env::vars_os().filter(|(name, _)| would_change_the_run(name)) {
+            command.env_remove(name);
+        }
+        if self.shim {
+            command.env("WARPSHIM_REPORT", reports.join("%p.json"));
+        }
+        if let Some(directory) = &self.directory {
+            command.current_dir(directory);
+        }
+        if self.softgpu_options.is_some() {
+            command.env("SOFTGPU_LIBRARIES", softgpu_libraries());
+        }
+        command.stdin(Stdio::null());
+        command.stdout(File::create(&stdout).expect("create a file for stdout"));
+        command.stderr(File::create(&stderr).expect("create a file for stderr"));
+
+        let start = Instant::now();
+        let status = command.status().expect("start timeout");
+        let timed_out = start.elapsed() >= self.time_limit;
+        let outcome = Outcome {
+            command_line: self.command_line(&words),
+            status,
+            stdout: read_text(&stdout),
+            stderr: read_text(&stderr),
+            reports: read_reports(&reports),
+        };
+        assert!(!timed_out, "the run was killed after {:?}", self.time_limit);
+        outcome
+    }
+
+    fn words(&self) -> Vec<OsString> {
+        let mut words = Vec::new();
+        if let Some(options) = &self.softgpu_options {
+            words.push(script("softgpu").into());
+            words.extend(options.iter().map(OsString::from));
+            words.push("--".into());
+        }
+        words.push("env".into());
+        words.extend(self.shim.then(|| assignment("LD_PRELOAD", library())));
+        words.extend(self.variables.iter().chain(&self.command).cloned());
+        words
+    }
+
+    fn command_line(&self, words: &[OsString]) -> String {
+        let quote = |word: &OsStr| {
+            shlex::try_quote(&word.to_string_lossy()).expect("no word holds a NUL").into_owned()
+        };
+        let line = words.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" ");
+        match &self.directory {
+            Some(directory) => format!("cd {} && {line}", quote(directory.as_os_str())),
+            None => line,
+        }
+    }
+}
+
+fn would_change_the_run(variable: &OsStr) -> bool {
+    let name = variable.to_string_lossy();
+    // Cargo points LD_LIBRARY_PATH at its debug builds.
+    ["WARPSHIM_", "CUDA_", "LD_PRELOAD", "LD_LIBRARY_PATH"]
+        .iter()
+        .any(|start| name.starts_with(start))
+}
+
+fn assignment(name: &str, value: impl AsRef<OsStr>) -> OsString {
+    let mut word = OsString::from(format!("{name}="));
+    word.push(value);
+    word
+}
+
+fn read_text(file: &Path) -> String {
+    String::from_utf8_lossy(&fs::read(file).expect("read the run's output")).into_owned()
+}
+
+fn read_reports(directory: &Path) -> Vec<Report> {
+    let parse = |text: String| {
+        Report(serde_json::from_str(&text).unwrap_or_else(|error| panic!("{error} in {text}")))
+    };
+    let files = fs::read_dir(directory).expect("list the reports");
+    files.map(|file| parse(read_text(&file.expect("list the reports").path()))).collect()
+}

@@ -1,0 +1,3 @@
+//! Every end-to-end suite, in one binary so that it is linked once.
+
+mod harness;
