@@ -28,6 +28,9 @@ pub const SHARED_ALIGN: u32 = 128;
 pub const ARENA_BYTES: u32 = 48 << 10;
 /// Most bytes of parameters and variable addresses in a task.
 pub const MAX_PAYLOAD_BYTES: usize = 4096;
+pub const MAX_TASK_BYTES: usize = size_of::<TaskHeader>() + MAX_PAYLOAD_BYTES;
+/// Hardware barriers that a block of the master can lend to task blocks.
+pub const TASK_BARRIERS: u32 = 15;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -37,7 +40,7 @@ pub struct TaskHeader {
     /// Most blocks of the master that the task is spread over.
     pub width: u16,
     pub body: u16,
-    /// Nonzero asks the master to report how long the task took.
+    /// Nonzero asks for a [`Timing`](crate::Timing), which carries this number back.
     pub timed: u16,
     pub warps_per_block: u16,
     /// Task blocks that one block of the master runs side by side.

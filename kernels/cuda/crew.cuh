@@ -1,0 +1,62 @@
+// How the blocks of one master work together.
+//
+// Nothing assumes that they are resident at once. The first to check in leads, and it only ever
+// waits for blocks that had checked in before it called on them.
+#pragma once
+
+#include "layout.cuh"
+#include "ordering.cuh"
+
+// The leader takes this much from the ring in one trip over the bus.
+constexpr uint32_t BATCH_BYTES = 8 << 10;
+static_assert(MAX_TASK_BYTES <= BATCH_BYTES, "a batch holds at least one whole task");
+static_assert(BATCH_BYTES <= MASTER_THREADS * sizeof(uint4), "a block copies a batch in one step");
+
+// The leader's call for help with a batch, in one word so that it is read whole.
+struct Call {
+    uint32_t word;
+
+    static constexpr uint32_t DISMISSED = ~0u;
+
+    // A block that was called answers before the next call, so the serial may wrap.
+    __device__ Call next(uint32_t members, uint32_t bytes) const {
+        return {((word >> 20) + 1) << 20 | members << 14 | bytes};
+    }
+    __device__ uint32_t members() const { return word >> 14 & 63; }
+    __device__ uint32_t bytes() const { return word & 0x3fff; }
+};
+
+// All words are zero between residencies.
+struct Crew {
+    alignas(128) uint32_t checked_in;
+    uint32_t checked_out;
+    alignas(128) uint32_t call;
+    // Helpers that have copied the staged batch.
+    alignas(128) uint32_t copied;
+    // Shares of the staged batch's tasks that are finished.
+    alignas(128) uint32_t arrivals;
+    alignas(128) uint4 staged[BATCH_BYTES / sizeof(uint4)];
+
+    __device__ uint32_t check_in() { return gpu::fetch_increment_acq_rel(&checked_in); }
+
+    __device__ void check_out() {
+        // Pairs with the other blocks' check-outs: none of them touches these words again.
+        if (gpu::fetch_increment_acq_rel(&checked_out) + 1 == gridDim.x) {
+            checked_in = checked_out = call = copied = arrivals = 0;
+        }
+    }
+
+    // Ends when the leader calls or dismisses, and the leader's own life is bounded.
+    __device__ Call await_call(Call last) const {
+        uint32_t word;
+        // Pairs with the leader's release of the call.
+        while ((word = gpu::load_acquire(&call)) == last.word) __nanosleep(100);
+        return {word};
+    }
+};
+
+// Ends because everything counted is owed by a running block, and no body may wait.
+__device__ inline void await_count(const uint32_t* counter, uint32_t expected) {
+    // Pairs with the release of each increment.
+    for (uint32_t polls = 0; gpu::load_acquire(counter) < expected; ++polls) pause_after(polls);
+}

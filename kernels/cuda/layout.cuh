@@ -1,0 +1,47 @@
+// What the master shares with the host. kernels/src holds the same in Rust, with the meaning of
+// each field, and a test compiles the two against each other.
+#pragma once
+
+#include <stdint.h>
+
+constexpr uint32_t MASTER_THREADS = 1024;
+constexpr uint32_t LANES = 16;
+constexpr uint32_t RING_BYTES = 128 << 10;
+constexpr uint32_t TASK_ALIGN = 16;
+constexpr uint32_t SHARED_ALIGN = 128;
+constexpr uint32_t MAX_TASK_BYTES = 4144;
+
+constexpr uint64_t SEALED = 1;
+constexpr uint64_t RUNNING = 1;
+constexpr uint64_t CLOSING = 2;
+constexpr uint64_t FINAL = 3;
+
+struct alignas(TASK_ALIGN) TaskHeader {
+    uint16_t bytes;
+    uint16_t width;
+    uint16_t body;
+    uint16_t timed;
+    uint16_t warps_per_block;
+    uint16_t blocks_at_once;
+    uint32_t shared_stride;
+    uint32_t grid_dim[3];
+    uint32_t blocks;
+    uint32_t block_dim[3];
+    uint32_t threads_per_block;
+};
+
+struct LaneControl {
+    alignas(128) uint64_t tail;
+    alignas(128) uint64_t phase;
+    alignas(128) uint64_t done;
+};
+
+struct MasterArguments {
+    LaneControl* control;
+    const uint4* ring;
+    uint64_t* timings;
+    uint64_t start;
+    uint32_t lane;
+    uint32_t idle_nanoseconds;
+    uint64_t age_nanoseconds;
+};

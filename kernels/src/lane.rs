@@ -1,0 +1,69 @@
+//! A lane as it lies in pinned memory, and what the master is told about it.
+//!
+//! Positions in a lane count bytes and only grow. They are multiples of [`TASK_ALIGN`](crate::TASK_ALIGN),
+//! which leaves their low bits for flags.
+
+use std::sync::atomic::AtomicU64;
+
+/// Lanes of a context, and so the most residencies that it has in flight.
+pub const LANES: usize = 16;
+pub const RING_BYTES: usize = 128 << 10;
+
+/// In [`LaneControl::tail`]: no task will follow.
+pub const SEALED: u64 = 1;
+
+/// In [`LaneControl::phase`], which is zero until then: the master has started.
+pub const RUNNING: u64 = 1;
+/// The master is about to read the tail for the last time.
+pub const CLOSING: u64 = 2;
+/// Set beside the last tail that the master read. It runs no task past that.
+pub const FINAL: u64 = 3;
+
+/// Keeps a word clear of its neighbours' traffic, in the caches of both CPU and GPU.
+#[repr(C, align(128))]
+#[derive(Debug, Default)]
+pub struct OwnLine<Word>(pub Word);
+
+#[repr(C)]
+#[derive(Debug, Default)]
+pub struct LaneControl<Word = AtomicU64> {
+    /// Written by the host: the position after the last task.
+    pub tail: OwnLine<Word>,
+    /// Written by the master.
+    pub phase: OwnLine<Word>,
+    /// Written by the master: every task before this position has finished.
+    pub done: OwnLine<Word>,
+}
+
+/// The master's one parameter. Addresses are the device's.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct MasterArguments {
+    pub control: u64,
+    pub ring: u64,
+    /// One [`Timing`] for each body.
+    pub timings: u64,
+    /// Position of the first task.
+    pub start: u64,
+    pub lane: u32,
+    /// The master closes itself after this long without a task...
+    pub idle_nanoseconds: u32,
+    /// ...or this long after it started.
+    pub age_nanoseconds: u64,
+}
+
+/// How long a task took, from its start on the leader until all its blocks had finished.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Timing {
+    pub nanoseconds: u32,
+    /// The task's `width`.
+    pub width: u16,
+    /// The task's `timed`; zero if no task has reported yet.
+    pub serial: u16,
+}
+
+impl From<u64> for Timing {
+    fn from(word: u64) -> Self {
+        Self { nanoseconds: word as u32, width: (word >> 32) as u16, serial: (word >> 48) as u16 }
+    }
+}

@@ -1,0 +1,22 @@
+//! The kernel that proves a master before any of the program's launches are trusted to it.
+
+pub const PTX: &str = include_str!("../generated/self_test.ptx");
+/// Its parameters are the input's address, the output's address and a 32-bit salt.
+pub const ENTRY: &str = "warpshim_self_test";
+
+/// Threads of a block that read and write a value. The others return at once.
+const WORKING_THREADS: usize = 70;
+/// A warp that works in part, one that does not work at all, and padding lanes.
+pub const THREADS: u32 = 100;
+pub const BLOCKS: u32 = 12;
+pub const VALUES: usize = WORKING_THREADS * BLOCKS as usize;
+
+/// What one launch writes.
+pub fn expected(input: &[u32; VALUES], salt: u32) -> [u32; VALUES] {
+    std::array::from_fn(|index| {
+        let next_block = (index / WORKING_THREADS + 1) % BLOCKS as usize;
+        let values = &input[next_block * WORKING_THREADS..];
+        let mirrored = WORKING_THREADS - 1 - index % WORKING_THREADS;
+        values[mirrored].wrapping_mul(31).wrapping_add(values[mirrored ^ 1]).wrapping_add(salt)
+    })
+}

@@ -1,0 +1,60 @@
+//! The checked-in PTX and the Rust layouts agree with the CUDA sources.
+
+use std::fmt::Write as _;
+use std::io::Write as _;
+use std::mem::offset_of;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use warpshim_kernels::*;
+
+const HERE: &str = env!("CARGO_MANIFEST_DIR");
+
+#[test]
+fn the_checked_in_ptx_is_current() {
+    let fresh = tempfile::tempdir().unwrap();
+    assert!(
+        Command::new(Path::new(HERE).join("generate"))
+            .arg(fresh.path())
+            .status()
+            .unwrap()
+            .success()
+    );
+
+    for (name, checked_in) in [("master.ptx", MASTER_PTX), ("self_test.ptx", self_test::PTX)] {
+        let compiled = std::fs::read_to_string(fresh.path().join(name)).unwrap();
+        assert!(compiled == checked_in, "{name} is stale: run kernels/generate");
+    }
+}
+
+#[test]
+fn both_languages_lay_out_shared_memory_alike() {
+    let mut checks = String::from("#include <stddef.h>\n#include \"layout.cuh\"\n");
+    let mut same = |expression: &str, value: usize| {
+        writeln!(checks, "static_assert({expression} == {value}, \"{expression}\");").unwrap();
+    };
+    macro_rules! constants {
+        ($($name:ident)*) => { $(same(stringify!($name), $name as usize);)* };
+    }
+    macro_rules! layout {
+        ($type:ident: $($field:ident)*) => {
+            same(concat!("sizeof(", stringify!($type), ")"), size_of::<$type>());
+            $(same(stringify!(offsetof($type, $field)), offset_of!($type, $field));)*
+        };
+    }
+    constants!(MASTER_THREADS LANES RING_BYTES TASK_ALIGN SHARED_ALIGN MAX_TASK_BYTES);
+    constants!(SEALED RUNNING CLOSING FINAL);
+    layout!(LaneControl: tail phase done);
+    layout!(MasterArguments: control ring timings start lane idle_nanoseconds age_nanoseconds);
+    layout!(TaskHeader: bytes width body timed warps_per_block blocks_at_once shared_stride
+                        grid_dim blocks block_dim threads_per_block);
+
+    let mut compiler = Command::new("c++")
+        .args(["-fsyntax-only", "-Duint4=void", "-xc++", "-", "-I"])
+        .arg(Path::new(HERE).join("cuda"))
+        .stdin(Stdio::piped())
+        .spawn()
+        .unwrap();
+    compiler.stdin.take().unwrap().write_all(checks.as_bytes()).unwrap();
+    assert!(compiler.wait().unwrap().success());
+}
