@@ -1,7 +1,12 @@
 //! Settings, counters and reasons that the library and the command share.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
+pub mod log;
 mod reason;
+mod report;
+pub mod settings;
 
 pub use reason::{NativeReason, SealReason};
+pub use report::{Collectives, Launches, Report, Routed};
+pub use settings::{MasterMode, Settings, settings};

@@ -1,1 +1,19 @@
 //! The library that is preloaded into CUDA programs.
+//!
+//! It is a guest in another's process:
+//!
+//! - Any export may be the first code of ours to run, before any constructor and under the dynamic
+//!   linker's lock. So there is no constructor, and all state starts as a constant.
+//! - Until the program uses CUDA, it starts no thread, opens no file and prints nothing.
+//! - It installs no signal handler, never writes to stdout, keeps `errno`, and lets no panic out.
+//! - Calls also arrive from exit handlers, when thread-locals with destructors are gone, and from
+//!   forked children, which inherit held locks.
+//!
+//! Each module uses only those after it: `interpose`, `route`, `master`, `tracked`, `driver`.
+
+#[cfg(not(all(target_arch = "x86_64", target_os = "linux", target_env = "gnu")))]
+compile_error!("warpshim runs on x86-64 Linux with glibc");
+
+mod driver;
+mod interpose;
+mod route;

@@ -1,0 +1,137 @@
+//! The counters that a process leaves at exit, as JSON and as a table.
+
+use std::collections::BTreeMap;
+
+use serde::{Serialize, Serializer};
+
+use crate::{NativeReason, SealReason};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Report {
+    pub launches: Launches,
+    #[serde(serialize_with = "every_native_reason")]
+    pub native_reasons: BTreeMap<NativeReason, u64>,
+    pub residencies: u64,
+    #[serde(serialize_with = "seal_reasons_met")]
+    pub seal_reasons: BTreeMap<SealReason, u64>,
+    pub copies: Routed,
+    pub synchronizations: Routed,
+    pub collectives: Collectives,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Launches {
+    pub resident: u64,
+    pub native: u64,
+    pub split: u64,
+}
+
+/// Calls that the master served, and calls that the driver served.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Routed {
+    pub resident: u64,
+    pub native: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Collectives {
+    pub replaced: u64,
+    pub forwarded: u64,
+}
+
+/// Zeros included, so that a script can read any reason without asking whether it is there.
+fn every_native_reason<S: Serializer>(
+    counts: &BTreeMap<NativeReason, u64>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    let count = |reason| counts.get(reason).copied().unwrap_or(0);
+    serializer.collect_map(NativeReason::ALL.iter().map(|reason| (reason.name(), count(reason))))
+}
+
+fn seal_reasons_met<S: Serializer>(
+    counts: &BTreeMap<SealReason, u64>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    let met = counts.iter().filter(|(_, count)| **count > 0);
+    serializer.collect_map(met.map(|(reason, count)| (reason.name(), count)))
+}
+
+impl Report {
+    pub fn to_json(&self) -> String {
+        serde_json::to_string_pretty(self).expect("every key is a string") + "\n"
+    }
+
+    /// The table for people: `process` names whose it is.
+    pub fn to_summary(&self, process: &str) -> String {
+        let Self { launches, copies, synchronizations: waits, collectives, .. } = self;
+        let mut lines = vec![
+            format!("warpshim: summary of {process}"),
+            format!("  {:<18}{:>10}{:>10}", "", "resident", "native"),
+        ];
+        for (calls, resident, native) in [
+            ("launches", launches.resident, launches.native),
+            ("copies", copies.resident, copies.native),
+            ("synchronizations", waits.resident, waits.native),
+        ] {
+            lines.push(format!("  {calls:<18}{resident:>10}{native:>10}"));
+        }
+        if collectives.forwarded > 0 {
+            lines.push(format!("  {:<18}{:>10}{:>10}", "collectives", "", collectives.forwarded));
+        }
+        lines.push(format!("  {:<18}{:>10}", "residencies", self.residencies));
+
+        let native = self.native_reasons.iter().map(|(why, &n)| (n, why.name(), why.meaning()));
+        lines.extend(reason_rows("why launches were native", native));
+        let seals = self.seal_reasons.iter().map(|(why, &n)| (n, why.name(), why.meaning()));
+        lines.extend(reason_rows("what ended residencies", seals));
+        lines.join("\n") + "\n"
+    }
+}
+
+/// The reasons that were met, commonest first, under a heading if there are any.
+fn reason_rows<'a>(
+    heading: &str,
+    reasons: impl Iterator<Item = (u64, &'a str, &'a str)>,
+) -> Vec<String> {
+    let mut met: Vec<_> = reasons.filter(|&(count, ..)| count > 0).collect();
+    met.sort_by_key(|&(count, ..)| std::cmp::Reverse(count));
+    let heading = (!met.is_empty()).then(|| format!("  {heading}"));
+    let rows =
+        met.iter().map(|(count, name, meaning)| format!("    {name:<18}{count:>8}  {meaning}"));
+    heading.into_iter().chain(rows).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sample() -> Report {
+        Report {
+            launches: Launches { resident: 90, native: 10, split: 0 },
+            native_reasons: [(NativeReason::Wide, 3), (NativeReason::Cold, 7)].into(),
+            residencies: 2,
+            seal_reasons: [(SealReason::Copy, 2), (SealReason::Exit, 0)].into(),
+            ..Report::default()
+        }
+    }
+
+    #[test]
+    fn json_names_every_native_reason_and_the_seal_reasons_met() {
+        let json: serde_json::Value = serde_json::from_str(&sample().to_json()).unwrap();
+        assert_eq!(json["launches"]["resident"], 90);
+        assert_eq!(json["native_reasons"]["wide"], 3);
+        assert_eq!(json["native_reasons"]["no-ptx"], 0);
+        assert_eq!(json["seal_reasons"], serde_json::json!({"copy": 2}));
+    }
+
+    #[test]
+    fn the_summary_lists_the_commonest_reason_first_and_omits_zeros() {
+        let summary = sample().to_summary("app");
+        let first_words: Vec<_> = summary
+            .lines()
+            .filter_map(|line| line.strip_prefix("    ")?.split(' ').next())
+            .filter(|word| !word.is_empty())
+            .collect();
+        assert_eq!(first_words, ["cold", "wide", "copy"]);
+    }
+}

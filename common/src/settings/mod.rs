@@ -1,0 +1,171 @@
+//! Each setting is declared once, here. The declaration yields the variable, the flag of
+//! `warpshim run` and the reference page.
+
+mod value;
+
+use std::ffi::{OsStr, OsString};
+use std::sync::OnceLock;
+
+use crate::log::Level;
+pub use value::PathPattern;
+use value::{Keyword, OutputPath, Parser, Switch, Whole};
+
+const PREFIX: &str = "WARPSHIM_";
+
+macro_rules! settings {
+    ($(
+        $(#[doc = $help:literal])+
+        $field:ident: $type:ty = $default:literal, $parser:expr;
+    )*) => {
+        #[derive(Clone, Debug, PartialEq, Eq)]
+        pub struct Settings {
+            $($(#[doc = $help])+ pub $field: $type,)*
+        }
+
+        pub const DECLARED: &[Declaration] = &[$(Declaration {
+            field: stringify!($field),
+            default: $default,
+            help: concat!($($help),+).trim_ascii(),
+            accepts: || $parser.accepts(),
+            placeholder: $parser.placeholder(),
+        },)*];
+
+        impl Settings {
+            /// Reads every setting through `lookup`, which is given the variable's name.
+            pub fn read(lookup: impl Fn(&str) -> Option<OsString>) -> Result<Self, BadSetting> {
+                Ok(Self { $($field: read(stringify!($field), $default, &$parser, &lookup)?,)* })
+            }
+        }
+    };
+}
+
+settings! {
+    /// Forward everything untouched, and write no report or summary.
+    disable: bool = "0", Switch;
+
+    /// What to print on stderr. At `warn`, a healthy run prints nothing.
+    log: Level = "warn", Keyword(&[
+        ("off", Level::Off),
+        ("error", Level::Error),
+        ("warn", Level::Warn),
+        ("info", Level::Info),
+        ("debug", Level::Debug),
+    ]);
+
+    /// Where each process that used CUDA writes its counters, as JSON, at exit. `%p` is the pid.
+    report: Option<PathPattern> = "", OutputPath;
+
+    /// Print the counters as a short table on stderr, at exit.
+    summary: bool = "0", Switch;
+
+    /// When narrow launches run on the master. `auto` goes resident where it pays. `always`, for
+    /// tests, takes every eligible launch from the first.
+    master: MasterMode = "auto", Keyword(&[
+        ("auto", MasterMode::Auto),
+        ("always", MasterMode::Always),
+        ("off", MasterMode::Off),
+    ]);
+
+    /// Most threads in a launch that counts as narrow.
+    narrow_threads: u32 = "4096", Whole(1, 1 << 30);
+
+    /// How long the master waits for another task before it closes itself. For tuning and stress
+    /// tests.
+    idle_microseconds: u32 = "50", Whole(0, 1_000_000);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MasterMode {
+    Auto,
+    Always,
+    Off,
+}
+
+pub struct Declaration {
+    field: &'static str,
+    /// Empty if the setting has no default.
+    pub default: &'static str,
+    pub help: &'static str,
+    /// The values that the setting takes, to follow the word "expected".
+    pub accepts: fn() -> String,
+    /// What stands for the value in a usage line. A switch has none.
+    pub placeholder: Option<&'static str>,
+}
+
+impl Declaration {
+    pub fn variable(&self) -> String {
+        variable_of(self.field)
+    }
+
+    /// The long flag of `warpshim run`, without its dashes.
+    pub fn flag(&self) -> String {
+        self.field.replace('_', "-")
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{variable} is {value:?}; expected {accepts}")]
+pub struct BadSetting {
+    pub variable: String,
+    pub value: OsString,
+    pub accepts: String,
+}
+
+fn variable_of(field: &str) -> String {
+    format!("{PREFIX}{}", field.to_ascii_uppercase())
+}
+
+fn read<P: Parser>(
+    field: &str,
+    default: &str,
+    parser: &P,
+    lookup: impl Fn(&str) -> Option<OsString>,
+) -> Result<P::Value, BadSetting> {
+    let variable = variable_of(field);
+    let value = lookup(&variable).unwrap_or_default();
+    let text = match value.as_encoded_bytes().trim_ascii() {
+        [] => default.as_bytes(),
+        text => text,
+    };
+    parser.parse(text).ok_or_else(|| BadSetting { variable, value, accepts: parser.accepts() })
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self::read(|_| None).expect("every default is valid")
+    }
+}
+
+fn from_environment() -> &'static (Settings, Option<BadSetting>) {
+    static READ: OnceLock<(Settings, Option<BadSetting>)> = OnceLock::new();
+    READ.get_or_init(|| match Settings::read(|variable| std::env::var_os(variable)) {
+        Ok(settings) => (settings, None),
+        Err(bad) => (Settings::default(), Some(bad)),
+    })
+}
+
+/// This process's settings, read from the environment at the first call. If one is bad they are
+/// the defaults, and [`bad_setting`] says so.
+pub fn settings() -> &'static Settings {
+    &from_environment().0
+}
+
+pub fn bad_setting() -> Option<&'static BadSetting> {
+    from_environment().1.as_ref()
+}
+
+/// A warning for each variable in the environment that looks like a setting and is none.
+pub fn unknown_variables() -> impl Iterator<Item = String> {
+    std::env::vars_os().filter_map(|(variable, _)| warning_about(&variable))
+}
+
+fn warning_about(variable: &OsStr) -> Option<String> {
+    let variable = variable.to_string_lossy();
+    let capitals = variable.to_ascii_uppercase();
+    let name = capitals.strip_prefix(PREFIX)?;
+    let likeness = |known: &String| strsim::jaro_winkler(name, &known[PREFIX.len()..]);
+    let known = DECLARED.iter().map(Declaration::variable);
+    let nearest = known.max_by(|a, b| likeness(a).total_cmp(&likeness(b)))?;
+    (nearest != variable)
+        .then(|| format!("{variable} is not a setting and is ignored; the nearest is {nearest}"))
+}

@@ -1,0 +1,146 @@
+//! The kinds of value that a setting can have.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+
+pub trait Parser {
+    type Value;
+
+    /// `text` has no surrounding space.
+    fn parse(&self, text: &[u8]) -> Option<Self::Value>;
+
+    fn accepts(&self) -> String;
+}
+
+pub struct Switch;
+
+impl Switch {
+    pub const fn placeholder(&self) -> Option<&'static str> {
+        None
+    }
+}
+
+impl Parser for Switch {
+    type Value = bool;
+
+    fn parse(&self, text: &[u8]) -> Option<bool> {
+        match &text.to_ascii_lowercase()[..] {
+            b"1" | b"on" | b"true" | b"yes" => Some(true),
+            b"0" | b"off" | b"false" | b"no" => Some(false),
+            _ => None,
+        }
+    }
+
+    fn accepts(&self) -> String {
+        "1 or 0 (also on or off, true or false, yes or no)".into()
+    }
+}
+
+pub struct Keyword<T: 'static>(pub &'static [(&'static str, T)]);
+
+impl<T> Keyword<T> {
+    pub const fn placeholder(&self) -> Option<&'static str> {
+        Some("WORD")
+    }
+}
+
+impl<T: Copy> Parser for Keyword<T> {
+    type Value = T;
+
+    fn parse(&self, text: &[u8]) -> Option<T> {
+        let text = if Switch.parse(text) == Some(false) { b"off" } else { text };
+        let (_, value) =
+            self.0.iter().find(|(word, _)| word.as_bytes().eq_ignore_ascii_case(text))?;
+        Some(*value)
+    }
+
+    fn accepts(&self) -> String {
+        let words: Vec<_> = self.0.iter().map(|&(word, _)| word).collect();
+        format!("one of {}", words.join(", "))
+    }
+}
+
+/// A whole number between two bounds, both included.
+pub struct Whole(pub u32, pub u32);
+
+impl Whole {
+    pub const fn placeholder(&self) -> Option<&'static str> {
+        Some("N")
+    }
+}
+
+impl Parser for Whole {
+    type Value = u32;
+
+    fn parse(&self, text: &[u8]) -> Option<u32> {
+        str::from_utf8(text).ok()?.parse().ok().filter(|number| (self.0..=self.1).contains(number))
+    }
+
+    fn accepts(&self) -> String {
+        format!("a whole number from {} to {}, in plain digits", self.0, self.1)
+    }
+}
+
+pub struct OutputPath;
+
+impl OutputPath {
+    pub const fn placeholder(&self) -> Option<&'static str> {
+        Some("PATH")
+    }
+}
+
+impl Parser for OutputPath {
+    type Value = Option<PathPattern>;
+
+    fn parse(&self, text: &[u8]) -> Option<Self::Value> {
+        match text {
+            [] => Some(None),
+            // A shell leaves the tilde of `--report=~/x` alone.
+            [.., b'/'] | [b'~', b'/', ..] => None,
+            _ => Some(Some(PathPattern::anchored(text))),
+        }
+    }
+
+    fn accepts(&self) -> String {
+        "the path of a file, not of a directory, with any ~ written out".into()
+    }
+}
+
+/// A path in which `%p` stands for a pid and `%%` for a percent sign.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PathPattern(OsString);
+
+impl PathPattern {
+    /// Ties a relative path to today's working directory, which the program may leave.
+    fn anchored(text: &[u8]) -> Self {
+        let directory = std::env::current_dir().unwrap_or_default().into_os_string().into_vec();
+        let escaped = directory.split(|&byte| byte == b'%').collect::<Vec<_>>().join(&b"%%"[..]);
+        let mut path = PathBuf::from(OsString::from_vec(escaped));
+        path.push(OsString::from_vec(text.to_vec()));
+        Self(path.into())
+    }
+
+    /// The text that gives the same pattern in any working directory.
+    pub fn into_text(self) -> OsString {
+        self.0
+    }
+
+    pub fn for_process(&self, pid: u32) -> PathBuf {
+        let mut path = Vec::new();
+        let mut rest = self.0.as_encoded_bytes();
+        loop {
+            rest = match rest {
+                [] => return OsString::from_vec(path).into(),
+                [b'%', b'p', rest @ ..] => {
+                    path.extend(pid.to_string().bytes());
+                    rest
+                }
+                [byte @ b'%', b'%', rest @ ..] | [byte, rest @ ..] => {
+                    path.push(*byte);
+                    rest
+                }
+            };
+        }
+    }
+}

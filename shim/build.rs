@@ -1,0 +1,7 @@
+fn main() {
+    // The addresses of our exports must be our own, even if the program defines the same names.
+    println!("cargo::rustc-cdylib-link-arg=-Wl,-Bsymbolic-functions");
+    // Programs keep pointers to our wrappers.
+    println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
+    println!("cargo::rerun-if-changed=build.rs");
+}

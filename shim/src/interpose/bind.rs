@@ -1,0 +1,129 @@
+//! Decides where a call of an export goes.
+//!
+//! Our exports hide every other definition of their names. A call must still end where it would
+//! have ended without us, even if that is not in the driver or the NCCL that we know.
+
+use std::cell::Cell;
+use std::ffi::c_void;
+use std::ptr::NonNull;
+
+use warpshim_common::{error, settings};
+
+use super::class::Class;
+use super::guard::guarded;
+use super::{Status, careful, give_up, hooks, stubs};
+use crate::driver::linker::{self, Address, Object};
+use crate::driver::{Api, Library};
+
+/// Called by an export whose slot is unbound. `caller` is the return address.
+pub extern "C" fn target_of_call(slot: usize, caller: Address) -> Address {
+    let api = Api::at(slot);
+    let target = guarded(|| {
+        let target = match api.library() {
+            Library::Cuda => bind_driver_function(api).or_else(|| in_scope_of(caller, api)),
+            Library::Nccl => remembered(api, caller, || nccl_target(api, caller)),
+        };
+        target.or_else(|| in_any_library(api)).or_else(|| {
+            error!("the program called {}, which no loaded library has", api.name());
+            None
+        })
+    });
+    target.flatten().unwrap_or_else(|| refusal(api.library()))
+}
+
+/// Whether calls of this export reach the real function with nothing in between but us.
+pub fn is_ours_alone(api: Api) -> bool {
+    match linker::next_global(api.c_name()) {
+        Some(next) if Some(next) != api.address() => {
+            if api.library() == Library::Cuda && !settings().disable {
+                let path = Object::holding(next).map(|object| object.path).unwrap_or_default();
+                give_up(format_args!("{} also wraps {}", path.to_string_lossy(), api.name()));
+            }
+            false
+        }
+        _ => true,
+    }
+}
+
+fn bind_driver_function(api: Api) -> Option<Address> {
+    Library::Cuda.find();
+    let target = if is_ours_alone(api) { wrapper(api) } else { linker::next_global(api.c_name()) }?;
+    stubs::set_target(api, target);
+    Some(target)
+}
+
+/// A process may hold several copies of NCCL, each private to the library that brought it. Then the
+/// target depends on the caller, and the slot stays unbound.
+fn nccl_target(api: Api, caller: Address) -> Option<Address> {
+    Library::Nccl.find();
+    let global = linker::next_global(api.c_name());
+    let target = match global.or_else(|| in_scope_of(caller, api)) {
+        Some(other_copy) if Some(other_copy) != api.address() => other_copy,
+        _ => wrapper(api)?,
+    };
+    if global.is_some() {
+        stubs::set_target(api, target);
+    }
+    Some(target)
+}
+
+/// What stands for the real function, if there is one.
+fn wrapper(api: Api) -> Option<Address> {
+    let real = api.address()?;
+    if settings().disable {
+        return Some(real);
+    }
+    Some(hooks::of(api).unwrap_or_else(|| match Class::of_known(api.name()) {
+        Class::Harmless => real,
+        class => careful::target(api, real, class),
+    }))
+}
+
+/// The definition among the libraries that the caller brought with it.
+pub fn in_scope_of(caller: Address, api: Api) -> Option<Address> {
+    other_definition(&Object::holding(caller)?, api)
+}
+
+/// After a tail call, the return address does not lie in the library that called.
+fn in_any_library(api: Api) -> Option<Address> {
+    Object::all().iter().find_map(|object| other_definition(object, api))
+}
+
+fn other_definition(object: &Object, api: Api) -> Option<Address> {
+    object.local_symbol(api.c_name()).filter(|&found| found != stubs::export(api))
+}
+
+/// Keeps this thread's recent answers by call site, since `find` takes microseconds.
+fn remembered(
+    api: Api,
+    caller: Address,
+    find: impl FnOnce() -> Option<Address>,
+) -> Option<Address> {
+    const SITES: usize = 31;
+    type Answer = ((Api, Address), Address);
+    thread_local! {
+        static ANSWERS: [Cell<Option<Answer>>; SITES] = const { [const { Cell::new(None) }; SITES] };
+    }
+    ANSWERS.with(|answers| {
+        let answer = &answers[(caller.addr().get() + api as usize) % SITES];
+        match answer.get() {
+            Some((site, target)) if site == (api, caller) => Some(target),
+            _ => find().inspect(|&target| answer.set(Some(((api, caller), target)))),
+        }
+    })
+}
+
+/// A function that only fails. Without us the dynamic linker would have ended the process, or left
+/// a weak reference null.
+fn refusal(library: Library) -> Address {
+    extern "C" fn fail<const STATUS: Status>() -> Status {
+        STATUS
+    }
+    const CUDA_ERROR_NOT_FOUND: Status = 500;
+    const NCCL_SYSTEM_ERROR: Status = 2;
+    let function = match library {
+        Library::Cuda => fail::<CUDA_ERROR_NOT_FOUND> as *mut c_void,
+        Library::Nccl => fail::<NCCL_SYSTEM_ERROR> as *mut c_void,
+    };
+    NonNull::new(function).expect("functions are not null")
+}

@@ -1,0 +1,85 @@
+//! The two halves of a careful call, between which the trampoline calls the real function.
+
+use std::cell::Cell;
+use std::sync::OnceLock;
+
+use warpshim_common::SealReason;
+
+use super::class::Class;
+use super::guard::guarded;
+use super::{SUCCESS, Status, stubs};
+use crate::driver::Api;
+use crate::driver::linker::Address;
+use crate::route;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Callee {
+    address: Address,
+    class: Class,
+}
+
+// SAFETY: the address is that of code, which any thread may call.
+unsafe impl Send for Callee {}
+// SAFETY: as above.
+unsafe impl Sync for Callee {}
+
+const SLOTS: usize = Api::COUNT + stubs::SPARES;
+static CALLEES: [OnceLock<Callee>; SLOTS] = [const { OnceLock::new() }; SLOTS];
+
+thread_local! {
+    /// NCCL calls its own exports, and only the program's calls count.
+    static NCCL_DEPTH: Cell<u32> = const { Cell::new(0) };
+}
+
+/// The target that makes the export of `api` a careful call of `address`.
+pub fn target(api: Api, address: Address, class: Class) -> Address {
+    CALLEES[api as usize].get_or_init(|| Callee { address, class });
+    stubs::careful_trampoline()
+}
+
+/// A stub that makes a careful call of `address`, while any are left. Asking again gives the same.
+pub fn spare(address: Address, class: Class) -> Option<Address> {
+    let callee = Callee { address, class };
+    let mut spares = CALLEES[Api::COUNT..].iter();
+    spares.position(|spare| *spare.get_or_init(|| callee) == callee).map(stubs::spare)
+}
+
+fn callee(slot: usize) -> Callee {
+    *CALLEES[slot].get().expect("a slot has its callee before its stub can reach the trampoline")
+}
+
+/// Gives the function to call.
+pub extern "C" fn enter(slot: usize) -> Address {
+    let Callee { address, class } = callee(slot);
+    guarded(|| match class {
+        Class::Harmless => route::enter(SealReason::OtherCall),
+        Class::Careful(reason) => route::enter(reason),
+        Class::Copy => {
+            route::enter(SealReason::Copy);
+            route::count_copy();
+        }
+        Class::Nccl | Class::Collective => {
+            let outermost = NCCL_DEPTH.replace(NCCL_DEPTH.get() + 1) == 0;
+            route::enter(SealReason::Collective);
+            if outermost && class == Class::Collective {
+                route::count_collective();
+            }
+        }
+        Class::Unreadable => {
+            route::enter(SealReason::OtherCall);
+            super::give_up(format_args!("the program called a driver function in an unknown form"));
+        }
+    });
+    address
+}
+
+pub extern "C" fn leave(slot: usize, status: Status) {
+    guarded(|| match callee(slot).class {
+        Class::Nccl | Class::Collective => {
+            NCCL_DEPTH.set(NCCL_DEPTH.get() - 1);
+            // NCCL's statuses are not the driver's, which its nested calls have shown.
+            route::leave(SUCCESS);
+        }
+        _ => route::leave(status),
+    });
+}

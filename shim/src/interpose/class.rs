@@ -1,0 +1,149 @@
+//! What the shim does around a function that has no hook.
+
+use warpshim_common::SealReason;
+
+use crate::driver::family_of;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    /// Goes straight to the real function.
+    Harmless,
+    /// May queue work or wait, so the shim's pending work is settled first.
+    Careful(SealReason),
+    /// Careful, and counted as a copy.
+    Copy,
+    /// A careful call of NCCL's.
+    Nccl,
+    /// Careful, and counted as a collective.
+    Collective,
+    /// An unknown form of a hooked function. It changes what the hook follows, in a way that we
+    /// cannot read.
+    Unreadable,
+}
+
+/// Families that neither queue work nor wait for any, and change nothing that the shim follows.
+/// Queries about a kernel are not among them, because they may load its module.
+const HARMLESS: &[&str] = &[
+    "cuCtxGetApiVersion",
+    "cuCtxGetCurrent",
+    "cuCtxGetDevice",
+    "cuCtxGetFlags",
+    "cuCtxGetId",
+    "cuCtxGetLimit",
+    "cuCtxGetStreamPriorityRange",
+    "cuDeviceCanAccessPeer",
+    "cuDeviceComputeCapability",
+    "cuDeviceGet",
+    "cuDeviceGetAttribute",
+    "cuDeviceGetByPCIBusId",
+    "cuDeviceGetCount",
+    "cuDeviceGetName",
+    "cuDeviceGetPCIBusId",
+    "cuDeviceGetUuid",
+    "cuDevicePrimaryCtxGetState",
+    "cuDeviceTotalMem",
+    "cuDriverGetVersion",
+    "cuGetErrorName",
+    "cuGetErrorString",
+    "cuMemGetAddressRange",
+    "cuMemHostGetDevicePointer",
+    "cuMemHostGetFlags",
+    "cuModuleGetLoadingMode",
+    "cuPointerGetAttribute",
+    "cuPointerGetAttributes",
+    "cuStreamGetCaptureInfo",
+    "cuStreamGetCtx",
+    "cuStreamGetDevice",
+    "cuStreamGetFlags",
+    "cuStreamGetId",
+    "cuStreamGetPriority",
+    "cuStreamIsCapturing",
+    "cuThreadExchangeStreamCaptureMode",
+    "ncclCommCount",
+    "ncclCommCuDevice",
+    "ncclCommGetAsyncError",
+    "ncclCommUserRank",
+    "ncclGetErrorString",
+    "ncclGetLastError",
+    "ncclGetVersion",
+];
+
+const COLLECTIVES: &[&str] = &[
+    "ncclAllGather",
+    "ncclAllReduce",
+    "ncclAlltoAll",
+    "ncclBcast",
+    "ncclBroadcast",
+    "ncclGather",
+    "ncclReduce",
+    "ncclReduceScatter",
+    "ncclScatter",
+];
+
+/// The first row with a word that occurs in a function's name gives the reason.
+const REASONS: &[(SealReason, &[&str])] = &[
+    (SealReason::OtherCall, &["cuGraphics", "cuLaunchHostFunc"]),
+    (SealReason::Graph, &["cuGraph", "Capture"]),
+    (SealReason::Launch, &["cuLaunch"]),
+    (SealReason::Synchronize, &["cuCtxSynchronize", "cuStreamSynchronize", "cuStreamQuery"]),
+    (SealReason::Event, &["Event"]),
+    (SealReason::Memory, &["cuMem", "Array", "cuIpc"]),
+    (SealReason::Module, &["cuModule", "cuLibrary", "cuLink", "cuFunc", "cuKernel", "cuOccupancy"]),
+];
+
+impl Class {
+    /// For a function in the table.
+    pub fn of_known(name: &str) -> Self {
+        if HARMLESS.contains(&family_of(name)) { Self::Harmless } else { Self::of_unknown(name) }
+    }
+
+    /// For a function that is newer than the table. The name only picks the counter.
+    pub fn of_unknown(name: &str) -> Self {
+        if COLLECTIVES.contains(&name) {
+            Self::Collective
+        } else if name.starts_with("nccl") {
+            Self::Nccl
+        } else if name.starts_with("cuMemcpy") || name.starts_with("cuMemset") {
+            Self::Copy
+        } else {
+            let row =
+                REASONS.iter().find(|(_, words)| words.iter().any(|word| name.contains(word)));
+            Self::Careful(row.map_or(SealReason::OtherCall, |&(reason, _)| reason))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::driver::Api;
+
+    #[test]
+    fn every_listed_family_is_in_the_table() {
+        for family in HARMLESS.iter().chain(COLLECTIVES) {
+            assert!(Api::in_family(family).next().is_some(), "{family}");
+        }
+    }
+
+    #[test]
+    fn a_name_gives_its_class() {
+        for (name, class) in [
+            ("cuCtxGetDevice_v2", Class::Harmless),
+            ("cuMemcpyHtoDAsync_v2_ptsz", Class::Copy),
+            ("cuMemsetD8_v2", Class::Copy),
+            ("cuMemSetAccess", Class::Careful(SealReason::Memory)),
+            ("cuGraphAddMemcpyNode", Class::Careful(SealReason::Graph)),
+            ("cuGraphicsMapResources", Class::Careful(SealReason::OtherCall)),
+            ("cuStreamWaitEvent", Class::Careful(SealReason::Event)),
+            ("ncclAllReduce", Class::Collective),
+            ("ncclSend", Class::Nccl),
+        ] {
+            assert_eq!(Class::of_known(name), class, "{name}");
+        }
+    }
+
+    #[test]
+    fn a_new_version_of_a_harmless_function_is_careful() {
+        assert_eq!(Class::of_unknown("cuCtxGetDevice_v9"), Class::Careful(SealReason::OtherCall));
+    }
+}

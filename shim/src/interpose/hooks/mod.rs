@@ -1,0 +1,15 @@
+//! The functions whose arguments the shim reads. A hook decodes, calls one function and encodes.
+
+mod launch;
+mod startup;
+
+use super::hook::Hook;
+use crate::driver::Api;
+use crate::driver::linker::Address;
+
+const FILES: &[&[&[Hook]]] = &[launch::HOOKS, startup::HOOKS];
+
+pub fn of(api: Api) -> Option<Address> {
+    let mut hooks = FILES.iter().copied().flatten().copied().flatten();
+    hooks.find(|hook| hook.api == api).and_then(|hook| Address::new(hook.function))
+}

@@ -1,0 +1,40 @@
+//! How a program's calls reach the shim.
+//!
+//! Every function in the table is exported as a stub that jumps through its own slot. The first
+//! call binds the slot, by the function's class, to the real function, to the careful trampoline or
+//! to a hook. `dlsym` and `cuGetProcAddress` hand out the same stubs, and spare ones for functions
+//! that the table lacks.
+
+mod bind;
+mod careful;
+mod class;
+mod dlsym;
+mod guard;
+mod hook;
+mod hooks;
+mod imports;
+mod process;
+mod stubs;
+mod swap;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use warpshim_common::{MasterMode, settings, warn};
+
+use crate::route;
+
+/// A `CUresult` or `ncclResult_t`. An integer, because a newer library has values that we lack.
+pub type Status = u32;
+
+const SUCCESS: Status = 0;
+
+/// Switches the master off for good, because some of the program's calls may pass unseen.
+#[cold]
+fn give_up(why: std::fmt::Arguments) {
+    static SAID: AtomicBool = AtomicBool::new(false);
+    // The flag guards no data.
+    if !SAID.swap(true, Ordering::Relaxed) && settings().master != MasterMode::Off {
+        warn!("the master stays off: {why}");
+    }
+    route::lose_track();
+}

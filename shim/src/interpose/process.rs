@@ -1,0 +1,102 @@
+//! The shim's life in a process: it starts with `cuInit`, and reports at exit.
+
+use std::fs::{self, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::process;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Mutex, PoisonError};
+
+use warpshim_common::log::{self, Level};
+use warpshim_common::settings::{bad_setting, unknown_variables};
+use warpshim_common::{error, settings, warn};
+
+use super::guard::guarded;
+use super::{SUCCESS, Status, imports};
+use crate::route;
+
+const CUDA_ERROR_INVALID_VALUE: Status = 1;
+
+/// The process whose `cuInit` succeeded, or 0. A forked child inherits the exit handler, and must
+/// not report its parent's work. Written under `start`'s lock; it guards no data.
+static OWNER: AtomicU32 = AtomicU32::new(0);
+
+/// Serves `cuInit`, which `forward` calls.
+pub fn initialize(forward: impl FnOnce() -> Status) -> Status {
+    static CALLED: AtomicBool = AtomicBool::new(false);
+    // The flag guards no data.
+    let is_first_call = !CALLED.swap(true, Relaxed);
+    if let Some(bad) = bad_setting() {
+        if is_first_call {
+            log::line(Level::Error, format_args!("{bad}"));
+        }
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+    if is_first_call {
+        unknown_variables().for_each(|warning| warn!("{warning}"));
+    }
+    let status = forward();
+    if status == SUCCESS {
+        // Outside `start`'s lock, which a constructor may want while it holds the dynamic linker's.
+        imports::check_libraries_from_here_on();
+        start();
+    }
+    status
+}
+
+fn start() {
+    static STARTING: Mutex<()> = Mutex::new(());
+    let _alone = STARTING.lock().unwrap_or_else(PoisonError::into_inner);
+    let owner = OWNER.swap(process::id(), Relaxed);
+    if owner != process::id() {
+        route::start();
+    }
+    if owner == 0 {
+        // SAFETY: the library is never unloaded. Handlers run last first, so ours precedes the
+        // driver's teardown.
+        unsafe { libc::atexit(finish) };
+    }
+}
+
+extern "C" fn finish() {
+    let pid = process::id();
+    if OWNER.load(Relaxed) != pid {
+        return;
+    }
+    guarded(|| {
+        let report = route::finish();
+        if let Some(path) = settings().report.as_ref().map(|pattern| pattern.for_process(pid))
+            && let Err(cause) = write_whole(&path, &report.to_json())
+        {
+            error!("cannot write the report to {}: {cause}", path.display());
+        }
+        if settings().summary {
+            let name = fs::read_to_string("/proc/self/comm").unwrap_or_default();
+            let name = name.trim_end().escape_debug();
+            log::write_stderr(&report.to_summary(&format!("{name} (pid {pid})")));
+        }
+    });
+}
+
+/// A reader finds the old file or the new one, never a part.
+fn write_whole(path: &Path, text: &str) -> io::Result<()> {
+    // A rename would destroy a device or a pipe, or the log that /dev/stderr leads to.
+    let is_stream =
+        ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"].iter().any(|it| path.starts_with(it));
+    if is_stream || fs::metadata(path).is_ok_and(|found| !found.is_file()) {
+        // A pipe without a reader must not hold up the exit.
+        let mut stream =
+            OpenOptions::new().append(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+        return stream.write_all(text.as_bytes());
+    }
+    let path = fs::canonicalize(path).unwrap_or_else(|_| path.into());
+    let draft = path.with_file_name(format!(".warpshim-{}.tmp", process::id()));
+    let mut file = OpenOptions::new().write(true).create_new(true).open(&draft)?;
+    let written = file.write_all(text.as_bytes()).and_then(|()| fs::rename(&draft, &path));
+    if written.is_err() {
+        let _ = fs::remove_file(&draft);
+    }
+    written
+}

@@ -1,0 +1,191 @@
+//! The machine code between a caller and its target. None of it needs a function's signature.
+//!
+//! A stub puts its slot's number in `r11`, which carries no argument, and jumps to the slot's target.
+
+use std::arch::naked_asm;
+use std::ffi::c_void;
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicPtr, Ordering};
+
+use super::{bind, careful};
+use crate::driver::linker::Address;
+use crate::driver::{Api, api_table};
+
+/// Stubs for functions that the table lacks. Their slots follow the table's.
+pub const SPARES: usize = 512;
+const SPARE_BYTES: usize = 16;
+
+/// What the careful trampoline passes on of the caller's stack. The most that a known function
+/// takes is 128 bytes, for NCCL's unique id.
+const STACK_ARGUMENT_BYTES: usize = 256;
+
+static TARGETS: [AtomicPtr<c_void>; Api::COUNT] =
+    [const { AtomicPtr::new(bind_and_jump as *mut c_void) }; Api::COUNT];
+
+macro_rules! export_api {
+    ($($name:ident $since:literal,)*) => {
+        $(
+            #[unsafe(naked)]
+            #[unsafe(no_mangle)]
+            unsafe extern "C" fn $name() {
+                naked_asm!(
+                    ".cfi_startproc",
+                    "mov r11d, {slot}",
+                    "jmp qword ptr [rip + {targets} + 8 * {slot}]",
+                    ".cfi_endproc",
+                    slot = const Api::$name as usize,
+                    targets = sym TARGETS,
+                )
+            }
+        )*
+
+        static EXPORTS: [unsafe extern "C" fn(); Api::COUNT] = [$($name,)*];
+    };
+}
+
+api_table!(export_api);
+
+fn address_of(code: unsafe extern "C" fn()) -> Address {
+    NonNull::new(code as *mut c_void).expect("functions are not null")
+}
+
+pub fn export(api: Api) -> Address {
+    address_of(EXPORTS[api as usize])
+}
+
+pub fn spare(index: usize) -> Address {
+    assert!(index < SPARES);
+    // SAFETY: `spares` holds that many stubs, of that size each.
+    unsafe { address_of(spares).byte_add(index * SPARE_BYTES) }
+}
+
+pub fn careful_trampoline() -> Address {
+    address_of(call_carefully)
+}
+
+/// Sends all later calls of the export straight to `target`.
+pub fn set_target(api: Api, target: Address) {
+    // Pairs with the stub's jump, which acquires like every load on x86-64.
+    TARGETS[api as usize].store(target.as_ptr(), Ordering::Release);
+}
+
+#[unsafe(naked)]
+unsafe extern "C" fn spares() {
+    naked_asm!(
+        ".cfi_startproc",
+        ".set .Lspare_slot, {first}",
+        ".rept {count}",
+        "2:",
+        "mov r11d, offset .Lspare_slot",
+        "jmp {careful}",
+        ".org 2b + {bytes}, 0xcc",
+        ".set .Lspare_slot, .Lspare_slot + 1",
+        ".endr",
+        ".cfi_endproc",
+        first = const Api::COUNT,
+        count = const SPARES,
+        bytes = const SPARE_BYTES,
+        careful = sym call_carefully,
+    )
+}
+
+/// Opens a frame that debuggers and unwinders can read, and saves the slot and every register that
+/// may hold an argument. `rax` counts the vector arguments of a variadic call.
+macro_rules! open_frame {
+    () => {
+        "
+        .cfi_startproc
+        push rbp
+        .cfi_def_cfa_offset 16
+        .cfi_offset rbp, -16
+        mov rbp, rsp
+        .cfi_def_cfa_register rbp
+        .irp register, r11, rax, rdi, rsi, rdx, rcx, r8, r9
+            push \\register
+        .endr
+        sub rsp, 128
+        .irp n, 0, 1, 2, 3, 4, 5, 6, 7
+            movups [rbp - 192 + 16 * \\n], xmm\\n
+        .endr
+        and rsp, -16
+        "
+    };
+}
+
+macro_rules! restore_arguments {
+    () => {
+        "
+        mov r11, [rbp - 8]
+        mov rax, [rbp - 16]
+        mov rdi, [rbp - 24]
+        mov rsi, [rbp - 32]
+        mov rdx, [rbp - 40]
+        mov rcx, [rbp - 48]
+        mov r8, [rbp - 56]
+        mov r9, [rbp - 64]
+        .irp n, 0, 1, 2, 3, 4, 5, 6, 7
+            movups xmm\\n, [rbp - 192 + 16 * \\n]
+        .endr
+        "
+    };
+}
+
+/// The target of an unbound slot: asks where the call should go, and goes there.
+#[unsafe(naked)]
+unsafe extern "C" fn bind_and_jump() {
+    naked_asm!(
+        open_frame!(),
+        "mov edi, r11d",
+        "mov rsi, [rbp + 8]",
+        "call {bind}",
+        "mov r10, rax",
+        restore_arguments!(),
+        "leave",
+        ".cfi_def_cfa rsp, 8",
+        ".cfi_restore rbp",
+        "jmp r10",
+        ".cfi_endproc",
+        bind = sym bind::target_of_call,
+    )
+}
+
+/// Calls the slot's real function between `careful::enter` and `careful::leave`.
+#[unsafe(naked)]
+unsafe extern "C" fn call_carefully() {
+    naked_asm!(
+        open_frame!(),
+        "mov edi, r11d",
+        "call {enter}",
+        "mov r10, rax",
+        // Our frame lies between the function and its stack arguments, so it gets a copy.
+        "sub rsp, {stack_bytes}",
+        "mov ecx, {stack_bytes}",
+        "2:",
+        "movups xmm0, [rbp + rcx]",
+        "movups [rsp + rcx - 16], xmm0",
+        "sub ecx, 16",
+        "jnz 2b",
+        restore_arguments!(),
+        "call r10",
+        // Every register that may hold a result.
+        "mov [rsp], rax",
+        "mov [rsp + 8], rdx",
+        "movups [rsp + 16], xmm0",
+        "movups [rsp + 32], xmm1",
+        "mov edi, [rbp - 8]",
+        "mov esi, eax",
+        "call {leave}",
+        "mov rax, [rsp]",
+        "mov rdx, [rsp + 8]",
+        "movups xmm0, [rsp + 16]",
+        "movups xmm1, [rsp + 32]",
+        "leave",
+        ".cfi_def_cfa rsp, 8",
+        ".cfi_restore rbp",
+        "ret",
+        ".cfi_endproc",
+        enter = sym careful::enter,
+        leave = sym careful::leave,
+        stack_bytes = const STACK_ARGUMENT_BYTES,
+    )
+}
