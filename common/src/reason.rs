@@ -53,7 +53,47 @@ reasons! {
 
         // The kernel's code.
         NoPtx = "no-ptx": "the kernel's image carries no PTX",
+        PtxMismatch = "ptx-mismatch": "the image's PTX is not the source of the code that this GPU runs",
+        Unreadable = "unreadable": "the image or its PTX is damaged, or in a form that warpshim cannot read",
+        DebugCode = "debug-code": "the kernel was built for a debugger",
+        CompilerOptions = "compiler-options": "the kernel was built with an assembler option that the master cannot honour",
+        TooLarge = "too-large": "the kernel's code is too long",
+        Parameters = "parameters": "the parameters do not fit a task, or are aligned to more than 16 bytes",
+        Variable = "variable": "the kernel uses a variable that the master cannot reach",
+        RuntimeCall = "runtime-call": "the kernel calls printf, assert, malloc, a device launch or another function outside its module",
+        IndirectCall = "indirect-call": "the kernel calls through a pointer, or takes a function's address",
+        Recursion = "recursion": "the kernel reaches a function that calls itself",
+        Texture = "texture": "the kernel uses a texture or surface",
+        TensorCore = "tensor-core": "the kernel uses matrix instructions",
+        AsyncCopy = "async-copy": "the kernel uses asynchronous copies or their barriers",
+        Cooperative = "cooperative": "the kernel works with its cluster, its whole grid or a dependent launch",
+        NamedBarrier = "named-barrier": "the kernel has barriers of its own besides the block's",
+        PartialMask = "partial-mask": "a shuffle, vote or warp barrier is not provably for the whole warp",
+        WarpSynchronous = "warp-synchronous": "the kernel may count on a warp running in step, through volatile shared memory or the active mask",
+        SpecialRegister = "special-register": "the kernel reads a register that differs on the master, such as its SM's number",
+        Instruction = "instruction": "the kernel has an instruction or directive that is not known to be safe",
+        MayWait = "may-wait": "a loop may be waiting for another thread, the host or the clock",
+        FloatsUnconfirmed = "floats-unconfirmed": "the way the compiler fuses the kernel's multiplies and adds could not be reproduced",
         CompileFailed = "compile-failed": "the driver's compiler refused the rewritten kernel",
+    }
+}
+
+impl NativeReason {
+    /// The change to the build, where there is one, that removes this obstacle.
+    pub const fn remedy(self) -> Option<&'static str> {
+        Some(match self {
+            Self::NoPtx => "build with -arch=sm_XX, which keeps the PTX, and without -rdc or -dlto",
+            Self::PtxMismatch => {
+                "add -gencode arch=compute_XX,code=[sm_XX,compute_XX] for this GPU"
+            }
+            Self::DebugCode => "build without -G; -lineinfo is fine",
+            Self::CompilerOptions => "build without that option",
+            Self::RuntimeCall => "if the call is an assert, build with -DNDEBUG",
+            Self::FloatsUnconfirmed => {
+                "build with --fmad=false, which also changes the native results"
+            }
+            _ => return None,
+        })
     }
 }
 

@@ -2,4 +2,9 @@
 
 #![forbid(unsafe_code)]
 
+pub mod image;
+mod ineligible;
 pub mod syntax;
+
+pub use image::{Image, Memory, Options, Source};
+pub use ineligible::Ineligible;

@@ -1,0 +1,96 @@
+//! Finds the PTX behind the code that the driver would run. Any other PTX in the image may have
+//! taken other `__CUDA_ARCH__` branches.
+
+use warpshim_common::NativeReason::PtxMismatch;
+
+use super::cubin::Cubin;
+use super::fatbin::{Entry, Kind};
+use super::{Architecture, Form, Image, Kept, Options};
+use crate::ineligible::{Ineligible, Result, refuse};
+use crate::syntax::{self, Module};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Source {
+    pub text: String,
+    pub options: Options,
+}
+
+impl Source {
+    pub fn parse(&self) -> Result<Module> {
+        Ok(syntax::parse(&self.text)?)
+    }
+
+    fn new(text: &[u8], options: &str) -> Result<Self> {
+        let options = Options::parse(options)?;
+        // Comments may be in any encoding.
+        Ok(Self { text: String::from_utf8_lossy(text).trim_end_matches('\0').to_owned(), options })
+    }
+}
+
+/// What a cubin says it was assembled from.
+#[derive(Clone, Debug, Default)]
+pub struct Origin {
+    sm: Option<u32>,
+    options: String,
+}
+
+impl Origin {
+    pub fn of(cubin: &[u8]) -> Self {
+        Cubin::parse(cubin).map_or_else(
+            |_| Self::default(),
+            |cubin| Self { sm: cubin.source_sm(), options: cubin.options().unwrap_or_default() },
+        )
+    }
+}
+
+type Part = (Entry, Kept);
+
+impl Image {
+    /// The PTX of what a GPU runs, where `sm` is 90 for compute capability 9.0.
+    pub fn select(&self, sm: u32) -> Result<Source> {
+        let parts = match &self.0 {
+            Form::Text(text) => return Source::new(text, ""),
+            Form::Fatbin(parts) => parts,
+        };
+        if let Some(cubin) = best(parts, Kind::Cubin, |built| built.machine_code_runs_on(sm))? {
+            return source_of_cubin(parts, cubin);
+        }
+        if parts.iter().any(|(entry, _)| entry.kind == Kind::Other) {
+            return refuse(PtxMismatch, "the driver may compile an entry that is not PTX");
+        }
+        match best(parts, Kind::Ptx, |built| built.ptx_runs_on(sm))? {
+            Some(ptx) => source(ptx, ""),
+            None => refuse(PtxMismatch, format_args!("nothing in the image runs on sm_{sm}")),
+        }
+    }
+}
+
+fn best(parts: &[Part], kind: Kind, fits: impl Fn(Architecture) -> bool) -> Result<Option<&Part>> {
+    let fitting =
+        || parts.iter().filter(|(entry, _)| entry.kind == kind && fits(entry.architecture));
+    let Some(best) = fitting().max_by_key(|(entry, _)| entry.architecture) else { return Ok(None) };
+    let built = best.0.architecture;
+    match fitting().filter(|(entry, _)| entry.architecture == built).count() {
+        1 => Ok(Some(best)),
+        _ => refuse(PtxMismatch, format_args!("the image has several entries for sm_{built}")),
+    }
+}
+
+fn source_of_cubin(parts: &[Part], (cubin, kept): &Part) -> Result<Source> {
+    let origin = match kept {
+        Kept::Payload(payload) => Origin::of(&cubin.unpack(payload)?),
+        Kept::Origin(origin) => origin.clone(),
+        Kept::Nothing => Origin::default(),
+    };
+    let built = cubin.architecture;
+    let wanted = origin.sm.map(|sm| Architecture { sm, ..built });
+    match best(parts, Kind::Ptx, |ptx| Some(ptx) == wanted)? {
+        Some(ptx) => source(ptx, &origin.options),
+        None => refuse(PtxMismatch, format_args!("the image lacks the PTX of its sm_{built} code")),
+    }
+}
+
+fn source((entry, kept): &Part, more_options: &str) -> Result<Source> {
+    let Kept::Payload(payload) = kept else { return Err(Ineligible::unreadable("no payload")) };
+    Source::new(&entry.unpack(payload)?, &format!("{} {more_options}", entry.options))
+}
