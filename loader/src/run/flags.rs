@@ -1,0 +1,77 @@
+//! A flag for each declared setting.
+
+use std::collections::BTreeMap;
+use std::env;
+use std::ffi::OsString;
+
+use clap::{Arg, ArgMatches, Args, Command, FromArgMatches, value_parser};
+use warpshim_common::Settings;
+use warpshim_common::settings::{BadSetting, DECLARED, Declaration};
+
+/// The values of the flags that were given, by the name of their variable.
+pub struct Flags(BTreeMap<String, OsString>);
+
+impl Flags {
+    /// The variables to set, once these flags and the inherited settings have all been checked.
+    pub fn into_variables(mut self) -> Result<BTreeMap<String, OsString>, BadSetting> {
+        let lookup =
+            |variable: &str| self.0.get(variable).cloned().or_else(|| env::var_os(variable));
+        let settings = Settings::read(lookup).map_err(|bad| self.blame_flag(bad))?;
+        // The program's children may start in other directories.
+        if let Some(report) = settings.report {
+            self.0.insert("WARPSHIM_REPORT".into(), report.into_text());
+        }
+        Ok(self.0)
+    }
+
+    fn blame_flag(&self, mut bad: BadSetting) -> BadSetting {
+        let setting = DECLARED.iter().find(|setting| setting.variable() == bad.variable);
+        if let Some(setting) = setting.filter(|_| self.0.contains_key(&bad.variable)) {
+            bad.variable = format!("--{} ({})", setting.flag(), bad.variable);
+        }
+        bad
+    }
+}
+
+fn flag_for(setting: &Declaration) -> Arg {
+    let flag = Arg::new(setting.variable())
+        .long(setting.flag())
+        .overrides_with(setting.variable())
+        .value_parser(value_parser!(OsString));
+    let (help, variable) = (setting.help, setting.variable());
+    let Some(placeholder) = setting.placeholder else {
+        let switch = flag.num_args(0..=1).require_equals(true).default_missing_value("1");
+        return switch.value_name("0|1").help(format!("{help}\n[{variable}]"));
+    };
+    let values = match setting.default {
+        "" => (setting.accepts)(),
+        default => format!("{}; default {default}", (setting.accepts)()),
+    };
+    let help = format!("{help}\n[{variable}: {values}]");
+    flag.value_name(placeholder).allow_negative_numbers(true).help(help)
+}
+
+impl Args for Flags {
+    fn augment_args(command: Command) -> Command {
+        command.args(DECLARED.iter().map(flag_for))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for Flags {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let given = |variable: String| {
+            let value = matches.get_one::<OsString>(&variable)?.clone();
+            Some((variable, value))
+        };
+        Ok(Self(DECLARED.iter().map(Declaration::variable).filter_map(given).collect()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        self.0.extend(Self::from_arg_matches(matches)?.0);
+        Ok(())
+    }
+}
