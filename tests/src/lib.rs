@@ -6,6 +6,7 @@
 
 #![forbid(unsafe_code)]
 
+mod case;
 mod outcome;
 mod program;
 mod report;
@@ -13,6 +14,7 @@ mod run;
 mod schedule;
 mod workspace;
 
+pub use case::{Build, Case};
 pub use outcome::Outcome;
 pub use program::Program;
 pub use report::Report;

@@ -10,10 +10,12 @@ impl Report {
     /// The counter at a dotted path such as `copies.native`, which must exist.
     #[track_caller]
     pub fn count(&self, path: &str) -> u64 {
-        let Some(count) = path.split('.').fold(&self.0, |value, key| &value[key]).as_u64() else {
-            panic!("the report has no counter {path}: {}", self.0)
-        };
+        let Some(count) = self.find(path) else { panic!("no counter {path} in {}", self.0) };
         count
+    }
+
+    pub(crate) fn find(&self, path: &str) -> Option<u64> {
+        path.split('.').fold(&self.0, |value, key| &value[key]).as_u64()
     }
 
     /// Launches that became tasks.
@@ -36,9 +38,16 @@ impl Report {
         self.0["seal_reasons"][reason].as_u64().unwrap_or(0)
     }
 
-    /// The sum of a table such as `seal_reasons`.
-    pub fn total(&self, table: &str) -> u64 {
-        let table = self.0[table].as_object().expect("the report has this table");
-        table.values().filter_map(Value::as_u64).sum()
+    /// The counters that are not zero in a table such as `seal_reasons`.
+    pub fn table(&self, name: &str) -> impl Iterator<Item = (&str, u64)> {
+        let table = self.0[name].as_object().expect("the report has this table");
+        let counters =
+            table.iter().filter_map(|(key, count)| Some((key.as_str(), count.as_u64()?)));
+        counters.filter(|&(_, count)| count > 0)
+    }
+
+    /// The sum of such a table.
+    pub fn total(&self, name: &str) -> u64 {
+        self.table(name).map(|(_, count)| count).sum()
     }
 }

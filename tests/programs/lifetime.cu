@@ -1,0 +1,135 @@
+// Processes, devices and memory end while tasks are in flight.
+#include <sys/wait.h>
+
+#include "chain.h"
+#include "handles.h"
+#include "threads.h"
+
+CASE(exit_with_tasks_in_flight, resident(200)) {
+    DeviceChain chain;
+    chain.launch(200);
+    puts("leaving");
+    exit(0);
+}
+
+CASE(exit_while_another_thread_waits_for_tasks, resident(10)) {
+    static Mapped &progress = *new Mapped(1);
+    std::thread([] {
+        // Calls may fail once the process has begun to end.
+        for (;;) {
+            stir<<<1, 32>>>(progress, progress, 0, 0);
+            if (cudaStreamSynchronize(nullptr) != cudaSuccess) pause();
+            if (++*static_cast<volatile unsigned *>(progress) == 1000) pause();
+        }
+    }).detach();
+    while (*static_cast<volatile unsigned *>(progress) < 10) usleep(100);
+    puts("leaving");
+}
+
+CASE(an_exit_handler_may_launch, resident(5)) {
+    static MappedChain &chain = *new MappedChain;
+    // Registered before the first launch, so it runs after whatever that launch registers.
+    atexit([] {
+        chain.launch(5);
+        OK(cudaStreamSynchronize(nullptr));
+        chain.verify("at exit");
+    });
+    chain.launch(5);
+}
+
+CASE(a_forked_child_leaves_its_parents_tasks_alone, resident(120)) {
+    DeviceChain chain;
+    for (int round = 0; round < 3; round++) {
+        chain.launch(20);
+        fflush(stdout);
+        const pid_t child = fork();
+        if (child == 0 && round == 0) execlp("true", "true", nullptr);
+        if (child == 0) exit(0);
+        chain.launch(20);
+        int status;
+        CHECK(waitpid(child, &status, 0) == child && status == 0);
+        chain.verify("chain");
+    }
+}
+
+CASE(a_free_waits_for_tasks, resident(100)) {
+    MappedChain chain;
+    Buffer<> result(96);
+    for (int round = 0; round < 5; round++) {
+        const Words wanted = noise(96, round);
+        {
+            Buffer<> doomed(wanted);
+            chain.launch(20);
+            stir<<<2, 64>>>(result, doomed, 96, 7);
+        }
+        Buffer<> successor(96);
+        verify("result", result.read(), stirred(wanted, 7));
+    }
+}
+
+__device__ unsigned generation = 40;
+
+__global__ void next_generation(unsigned *out) { *out = ++generation; }
+
+CASE(a_device_reset_with_tasks_in_flight_starts_afresh, resident(60)) {
+    for (int round = 0; round < 3; round++) {
+        unsigned *word, got;
+        OK(cudaMalloc(&word, sizeof *word));
+        for (int i = 0; i < 10; i++) next_generation<<<1, 1>>>(word);
+        OK(cudaMemcpy(&got, word, sizeof got, cudaMemcpyDeviceToHost));
+        verify("generation", {got}, {50});
+        for (int i = 0; i < 10; i++) next_generation<<<1, 1>>>(word);
+        OK(cudaDeviceReset());
+    }
+}
+
+CASE(each_gpu_has_its_own_variables, resident(30).gpus(2)) {
+    Mapped generations(2);
+    for (int launch = 0; launch < 30; launch++) {
+        const int gpu = launch % 3 == 0;
+        OK(cudaSetDevice(gpu));
+        next_generation<<<1, 1>>>(generations + gpu);
+    }
+    for (int gpu : {0, 1}) {
+        OK(cudaSetDevice(gpu));
+        OK(cudaStreamSynchronize(nullptr));
+    }
+    verify("generations", generations.read(), {60, 50});
+}
+
+CASE(events_order_tasks_across_gpus, resident(40).gpus(2)) {
+    OK(cudaSetDevice(1));
+    introduce_chain();
+    Stream second;
+    Event second_done;
+    OK(cudaSetDevice(0));
+    introduce_chain();
+    Stream first;
+    Event first_done;
+    MappedChain chain;
+    for (int round = 0; round < 5; round++) {
+        chain.launch(4, first);
+        first_done.order(first, second);
+        OK(cudaSetDevice(1));
+        chain.launch(4, second);
+        second_done.order(second, first);
+        OK(cudaSetDevice(0));
+    }
+    // The stream whose tasks came last belongs to the GPU that is not current.
+    OK(cudaStreamSynchronize(second));
+    chain.verify("chain");
+}
+
+CASE(a_thread_for_each_gpu, resident(40).may_be_native("busy").gpus(2)) {
+    Words results[2];
+    on_threads(2, [&](unsigned gpu) {
+        OK(cudaSetDevice(gpu));
+        DeviceChain chain(gpu);
+        for (int round = 0; round < 10; round++) {
+            chain.launch(10);
+            chain.require_done("chain");
+        }
+        results[gpu] = chain.expected();
+    });
+    for (const Words &result : results) print_digest("chain", result);
+}

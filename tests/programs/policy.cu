@@ -1,0 +1,111 @@
+// At default settings the master opens where it pays and nowhere else, and the report says why.
+#include "chain.h"
+#include "handles.h"
+#include "patience.h"
+
+static void warm_up_chain() {
+    DeviceChain chain(2, 8);
+    warm_up([&] { chain.launch(100); });
+    chain.require_done("warm-up");
+}
+
+CASE(a_long_run_of_narrow_launches_goes_resident, by_default().at_least("launches.resident", 3000)) {
+    warm_up_chain();
+    DeviceChain chain(1, 8);
+    for (int round = 0; round < 8; round++) {
+        chain.launch(500);
+        chain.verify("chain");
+    }
+}
+
+CASE(a_few_launches_are_not_worth_compiling, by_default().native("cold", 5).at_most("residencies", 0)) {
+    DeviceChain chain;
+    chain.launch(5);
+    chain.verify("chain");
+}
+
+// The warm-up's tasks show that the master was there to be opened.
+template <class Interrupt> static void alternate_with(Interrupt interrupt) {
+    warm_up_chain();
+    DeviceChain chain(1, 8);
+    for (int round = 0; round < 300; round++) {
+        chain.launch(1);
+        interrupt(chain);
+    }
+    chain.verify("chain");
+}
+
+static Expectation backs_off(const char *seal) {
+    return by_default().at_least("launches.resident", 1).native("short-run", 270).at_most(seal, 30);
+}
+
+CASE(narrow_launches_between_wide_ones_stay_native, backs_off("seal_reasons.launch")) {
+    alternate_with([](DeviceChain &chain) { chain.launch_wide(); });
+}
+
+CASE(narrow_launches_between_copies_stay_native, backs_off("seal_reasons.copy")) {
+    alternate_with([](DeviceChain &chain) { chain.require_done("chain"); });
+}
+
+__host__ __device__ unsigned ground(unsigned word, unsigned turns) {
+    for (unsigned turn = 0; turn < turns; turn++) word = mix(word, turn);
+    return word;
+}
+
+// One block does the work, but the launch alone does not tell that.
+__global__ void grind(unsigned *words, unsigned turns) {
+    words[blockIdx.x] = ground(blockIdx.x, blockIdx.x == 0 ? turns : 0);
+}
+
+CASE(a_kernel_that_turns_long_returns_to_the_driver, by_default().at_least("launches.resident", 1).native("long-kernel", 20)) {
+    constexpr unsigned BLOCKS = 128, TURNS = 10000;
+    Buffer<> words(BLOCKS);
+    warm_up([&] {
+        for (int launch = 0; launch < 100; launch++) grind<<<1, 1>>>(words, 1);
+    });
+    for (int launch = 0; launch < 200; launch++) {
+        grind<<<BLOCKS, 1>>>(words, TURNS);
+        if (launch % 10 == 9) OK(cudaStreamSynchronize(nullptr));
+    }
+    Words wanted(BLOCKS);
+    for (unsigned block = 0; block < BLOCKS; block++) wanted[block] = ground(block, block == 0 ? TURNS : 0);
+    verify("ground", words.read(), wanted);
+}
+
+static Expectation seldom_idle(long launches) { return resident(launches).env("WARPSHIM_IDLE_MICROSECONDS", "100000"); }
+
+CASE(synchronising_a_stream_does_not_seal, seldom_idle(100).at_most("seal_reasons.synchronize", 1).at_most("residencies", 50)) {
+    Stream stream;
+    MappedChain chain;
+    for (int round = 0; round < 100; round++) {
+        chain.launch(1, stream);
+        OK(cudaStreamSynchronize(stream));
+    }
+    chain.verify("chain");
+}
+
+CASE(seals_are_counted_by_cause, seldom_idle(30)
+                                     .native("wide")
+                                     .at_least("seal_reasons.launch", 1)
+                                     .at_least("seal_reasons.other-stream", 1)
+                                     .at_least("seal_reasons.copy", 1)
+                                     .at_least("seal_reasons.event", 1)
+                                     .at_least("seal_reasons.memory", 1)
+                                     .at_least("seal_reasons.synchronize", 1)) {
+    Stream blocking(cudaStreamDefault);
+    Event event;
+    DeviceChain chain;
+    for (int round = 0; round < 5; round++) {
+        chain.launch(1);
+        chain.launch_wide();
+        chain.launch(1, blocking);
+        chain.launch(1);
+        chain.verify("chain");
+        chain.launch(1);
+        OK(cudaEventRecord(event));
+        chain.launch(1);
+        Buffer<>(1).read();
+        chain.launch(1);
+        OK(cudaDeviceSynchronize());
+    }
+}

@@ -1,0 +1,11 @@
+#pragma once
+
+#include <thread>
+#include <vector>
+
+// Runs work(0) to work(count - 1), each on a new thread, and waits for them.
+template <class Work> void on_threads(unsigned count, Work work) {
+    std::vector<std::thread> threads;
+    for (unsigned index = 0; index < count; index++) threads.emplace_back(work, index);
+    for (std::thread &thread : threads) thread.join();
+}

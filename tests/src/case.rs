@@ -1,0 +1,121 @@
+//! The builds in `tests/programs/builds.json`, and the cases that each lists.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::{env, fs};
+
+use serde::Deserialize;
+
+use crate::program::{Program, programs};
+use crate::report::Report;
+use crate::run::Run;
+
+/// A program made with `tests/programs/cases.h`, and its flags.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Build {
+    pub name: String,
+    source: String,
+    #[serde(default)]
+    flags: Vec<String>,
+}
+
+impl Build {
+    pub fn all() -> Vec<Self> {
+        let text = fs::read_to_string(programs().join("builds.json")).expect("read builds.json");
+        serde_json::from_str(&text).expect("builds.json is a list of builds")
+    }
+
+    pub fn named(name: &str) -> Self {
+        let found = Self::all().into_iter().find(|build| build.name == name);
+        found.unwrap_or_else(|| panic!("builds.json has no {name}"))
+    }
+
+    /// Compiles it, and returns its cases, or those whose name contains `TEST_CASE`.
+    pub fn cases(&self) -> Vec<Case> {
+        let program = Program::new(&self.source).flags(&self.flags).output(&self.name).build();
+        let list = Run::new(&program).arg("--list").succeeds();
+        let parse = |line| Case {
+            program: program.clone(),
+            ..serde_json::from_str(line).expect("each line describes a case")
+        };
+        let filter = env::var("TEST_CASE").unwrap_or_default();
+        let cases: Vec<_> =
+            list.stdout.lines().map(parse).filter(|case| case.name.contains(&filter)).collect();
+        assert!(!cases.is_empty(), "{} has no case whose name contains {filter:?}", self.name);
+        cases
+    }
+}
+
+/// One line of a program's `--list`, as `tests/programs/expectation.h` prints it.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Case {
+    #[serde(skip)]
+    program: PathBuf,
+    #[serde(rename = "case")]
+    pub name: String,
+    /// The mode in which the report must be as expected.
+    pub master: String,
+    gpus: u32,
+    env: BTreeMap<String, String>,
+    at_least: BTreeMap<String, u64>,
+    at_most: BTreeMap<String, u64>,
+    /// `None` allows any reason.
+    may_be_native: Option<Vec<String>>,
+}
+
+impl Case {
+    /// The case under the shim with the master in this mode, or without the shim.
+    pub fn run(&self, master: Option<&str>) -> Run {
+        let run = Run::new(&self.program).arg(&self.name).gpus(self.gpus);
+        let run = master.into_iter().fold(run, Run::master);
+        self.env.iter().fold(run, |run, (name, value)| run.env(name, value))
+    }
+
+    /// A line for each way in which `report` is not as expected.
+    pub fn unmet(&self, report: &Report) -> Vec<String> {
+        let count = |path: &str| report.find(path).unwrap_or(0);
+        let too_few = self.at_least.iter().filter(|&(path, &least)| count(path) < least);
+        let too_many = self.at_most.iter().filter(|&(path, &most)| count(path) > most);
+        let allowed = |reason: &str| {
+            self.may_be_native.as_ref().is_none_or(|all| all.iter().any(|each| each == reason))
+        };
+        let strays = report.table("native_reasons").filter(|&(reason, _)| !allowed(reason));
+        too_few
+            .map(|(path, least)| format!("{path} is {}, under {least}", count(path)))
+            .chain(too_many.map(|(path, most)| format!("{path} is {}, over {most}", count(path))))
+            .chain(
+                strays.map(|(reason, count)| format!("{count} launches were native for {reason}")),
+            )
+            .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::{Case, Report};
+
+    #[test]
+    fn each_kind_of_expectation_can_go_unmet() {
+        let case: Case = serde_json::from_value(json!({
+            "case": "example", "master": "always", "gpus": 1, "env": {},
+            "at_least": {"launches.resident": 2, "seal_reasons.copy": 1},
+            "at_most": {"residencies": 1},
+            "may_be_native": ["wide"],
+        }))
+        .unwrap();
+        let report = Report(json!({
+            "launches": {"resident": 2}, "residencies": 2, "seal_reasons": {},
+            "native_reasons": {"busy": 3, "cold": 0, "wide": 1},
+        }));
+        let unmet = [
+            "seal_reasons.copy is 0, under 1",
+            "residencies is 2, over 1",
+            "3 launches were native for busy",
+        ];
+        assert_eq!(case.unmet(&report), unmet);
+    }
+}
