@@ -1,0 +1,114 @@
+"""The GPU's rows: programs that should gain, and programs that cannot and must not lose."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from statistics import median
+
+from benchmarks.warm_up import run_warm
+from rig.commands import Outcome, Words
+from rig.machine import Program
+from rig.steps import Figure, Step, Trial
+
+LAUNCHES = Program("launches", "benchmarks/launches.cu", ("-O2",))
+REPEATS = 5
+WARM_UP_SECONDS = 0.75
+NOT_MEASURED = "not measured on hardware"
+
+
+@dataclass(frozen=True)
+class Workload:
+    """The arguments of launches.cu."""
+
+    mode: str
+    threads: int = 256
+    rounds: int = 1
+    launches: int = 1000
+    batches: int = 60
+
+    def words(self, trial: Trial) -> Words:
+        """All but the warm-up's length."""
+        sizes = (self.threads, self.rounds, self.launches, self.batches)
+        return [trial.program(LAUNCHES), self.mode, *map(str, sizes)]
+
+    def tiny(self) -> "Workload":
+        return replace(self, rounds=min(self.rounds, 4), launches=8, batches=2)
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    title: str
+    workload: Workload
+    most_time: float
+    """The target, as a share of the native time."""
+    target: str
+    beside_a_graph: bool = False
+
+    @property
+    def should_gain(self) -> bool:
+        return self.most_time < 1
+
+
+CHAIN = Workload("stream")
+ROUND_TRIP = Workload("round-trip", launches=200)
+NO_LOSS = (1.01, "under 1% slower")
+ROWS = (
+    Row("chain", "A chain of dependent narrow kernels", CHAIN, 1 / 3, "3 times as fast", True),
+    Row("round-trip", "Launch and synchronise", ROUND_TRIP, 1 / 2, "half the time"),
+    Row("wide", "Wide kernels", Workload("stream", threads=16384), *NO_LOSS),
+    Row(
+        "long",
+        "Long narrow kernels",
+        Workload("stream", 4096, 20_000, launches=40, batches=25),
+        *NO_LOSS,
+    ),
+    Row("alternating", "Narrow kernels between opaque ones", Workload("alternate"), *NO_LOSS),
+)
+
+
+def run_once(trial: Trial, row: Row) -> Mapping[str, Outcome]:
+    """Each side of the comparison, in a process of its own."""
+    simulated = trial.machine.device.simulated
+    workload = row.workload.tiny() if simulated else row.workload
+    warm_up = "0" if simulated else str(WARM_UP_SECONDS)
+    sides = {"native": trial.run([*workload.words(trial), warm_up])}
+    if row.should_gain and not simulated:
+        sides["shim"] = run_warm(trial, workload.words(trial), trial.shim(), 2 * WARM_UP_SECONDS)
+    else:
+        sides["shim"] = trial.run([*workload.words(trial), warm_up], trial.shim())
+    if row.beside_a_graph:
+        sides["graph"] = trial.run([*replace(workload, mode="graph").words(trial), warm_up])
+    return sides
+
+
+def figure(row: Row, times: Mapping[str, list[float]]) -> Figure:
+    """Medians of nanoseconds a launch, by side."""
+    native, shim = median(times["native"]), median(times["shim"])
+    baseline = f"{native:.0f} ns"
+    if "graph" in times:
+        baseline += f" ({median(times['graph']):.0f} ns as a graph)"
+    change = (
+        f"{native / shim:.2f} times as fast" if row.should_gain else f"{shim / native - 1:+.1%}"
+    )
+    met = shim <= native * row.most_time
+    return Figure(row.title, "GPU", baseline, f"{shim:.0f} ns ({change})", row.target, met)
+
+
+def measure(row: Row, trial: Trial) -> None:
+    simulated = trial.machine.device.simulated
+    repeats = [run_once(trial, row) for _ in range(1 if simulated or trial.quick else REPEATS)]
+    if simulated:
+        trial.figure(Figure(row.title, "simulation", "ran", "ran", f"{row.target}; {NOT_MEASURED}"))
+        return
+    times = {side: [r[side].result()["nanoseconds"] for r in repeats] for side in repeats[0]}
+    trial.figure(figure(row, times))
+    for side, nanoseconds in times.items():
+        trial.note(f"{side}, nanoseconds a launch in each repeat: {nanoseconds}")
+    trial.note(f"warpshim's last report: `{repeats[-1]['shim'].counters().tables}`")
+
+
+STEPS = {
+    row.name: Step(row.name, f"{row.title}, timed", 50, partial(measure, row), [LAUNCHES])
+    for row in ROWS
+}

@@ -1,0 +1,12 @@
+"""Every benchmark, in the order of docs/performance.md."""
+
+from benchmarks import device_path, host_path, start_up
+
+STEPS = (
+    host_path.FORWARDING,
+    host_path.QUEUEING,
+    host_path.QUEUEING_INSTRUCTIONS,
+    *device_path.STEPS.values(),
+    start_up.TIME_TO_RESIDENT,
+    start_up.HOST_MEMORY,
+)

@@ -1,0 +1,103 @@
+"""The machine under test: its GPU, its compiler, and the programs built for it."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rig.commands import Failure, Outcome, Words, execute
+from rig.device import Device
+
+TESTS = Path(__file__).resolve().parents[1]
+PRODUCT_FILES = ("warpshim", "libwarpshim.so")
+CORES = len(os.sched_getaffinity(0))
+
+
+@dataclass(frozen=True)
+class Program:
+    """What nvcc makes of one source under `tests`, with default flags and the given ones."""
+
+    name: str
+    source: str
+    flags: tuple[str, ...] = ()
+    for_this_gpu: bool = False
+    """Adds `-arch`, so that the driver runs nvcc's machine code and compiles nothing itself."""
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass
+class Machine:
+    device: Device
+    nvcc: Path
+    work: Path
+    """Holds the product, the programs and their files."""
+    builds: dict[Program, Outcome] = field(default_factory=dict)
+
+    @property
+    def library(self) -> Path:
+        return self.work / "libwarpshim.so"
+
+    @property
+    def command(self) -> Path:
+        return self.work / "warpshim"
+
+    @property
+    def patience(self) -> int:
+        """Multiplies every time limit."""
+        return 10 if self.device.simulated else 1
+
+    def compile(self, program: Program, seconds: float) -> None:
+        """Compiles `program`, once. A failure is kept for whoever asks for its path."""
+        if program not in self.builds:
+            output = self.work / program.name
+            output.parent.mkdir(parents=True, exist_ok=True)
+            inputs: Words = ["-I", TESTS / "programs", TESTS / program.source, *program.flags]
+            if program.for_this_gpu and not any(f.startswith("-arch") for f in program.flags):
+                inputs = [*inputs, f"-arch=sm_{self.device.architecture}"]
+            self.builds[program] = execute(self.nvcc_words(inputs, output), {}, seconds)
+
+    def path(self, program: Program) -> Path:
+        if self.builds[program].status != 0:
+            raise Failure(f"{program.source} does not compile", self.builds[program])
+        return self.work / program.name
+
+    def nvcc_words(self, inputs: Words, output: Path) -> Words:
+        words = [self.nvcc, *inputs, "-o", output]
+        if self.device.simulated and "-cudart" not in words:
+            words += ["-cudart", "shared"]
+        elif "shared" in words and not self.device.simulated:
+            # A toolkit's runtime is often missing from the loader's search path.
+            words += ["-Xlinker", f"-rpath={self.nvcc.resolve().parents[1] / 'lib64'}"]
+        if "-lcuda" in words:
+            # Neither the toolkit's stub nor an unversioned link to the driver is always there.
+            driver = Path(self.device.driver_library)
+            words[words.index("-lcuda")] = f"-l:{driver.name}"
+            words += ["-L", driver.parent]
+        return words
+
+
+@contextlib.contextmanager
+def open_machine(device: Device, nvcc: Path, product: Path, keep: Path | None) -> Iterator[Machine]:
+    """Works in `keep`, or else in a directory that is removed afterwards."""
+    with tempfile.TemporaryDirectory(prefix="warpshim-") as temporary:
+        work = (keep or Path(temporary)).resolve()
+        if set(str(work)) & set(" :"):
+            raise Failure(f"{work} holds a space or a colon, which LD_PRELOAD cannot carry")
+        work.mkdir(parents=True, exist_ok=True)
+        # Copied, since the product may lie at a path with a space or have lost its mode on the way.
+        for name in PRODUCT_FILES:
+            Path(shutil.copyfile(product / name, work / name)).chmod(0o755)
+        # The driver's compile cache starts empty, as on a new machine.
+        os.environ["CUDA_CACHE_PATH"] = f"{temporary}/compile-cache"
+        yield Machine(device, nvcc, work)
+
+
+def find_nvcc() -> Path | None:
+    """The machine's own nvcc."""
+    found = shutil.which("nvcc") or shutil.which("nvcc", path="/usr/local/cuda/bin")
+    return Path(found) if found else None

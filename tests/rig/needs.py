@@ -1,0 +1,18 @@
+"""What a step may need of the machine. Each says why it is missing, if it is."""
+
+import importlib.util
+import shutil
+
+from rig.machine import Machine
+
+
+def real_gpu(machine: Machine) -> str | None:
+    return "It needs a real GPU." if machine.device.simulated else None
+
+
+def pytorch(_: Machine) -> str | None:
+    return None if importlib.util.find_spec("torch") else "This Python has no PyTorch."
+
+
+def valgrind(_: Machine) -> str | None:
+    return None if shutil.which("valgrind") else "valgrind is not on PATH."
