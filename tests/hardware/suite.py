@@ -1,0 +1,93 @@
+"""The steps of the hardware check. The deadline cuts from the end, so the best come first."""
+
+from functools import partial
+
+from benchmarks import demo, device_path
+from benchmarks import suite as benchmarks
+from hardware import cases, pytorch, questions, versions
+from rig import needs
+from rig.steps import Step
+
+TORCH = [needs.real_gpu, needs.pytorch]
+HEADLINES = [device_path.STEPS["chain"], device_path.STEPS["round-trip"]]
+
+STEPS = (
+    Step("load", "The library and the command load", 10, versions.check_loading),
+    Step(
+        "entry-points",
+        "Is each pointer from cuGetProcAddress an export?",
+        20,
+        questions.entry_points,
+        [questions.ENTRY_POINTS],
+    ),
+    Step(
+        "runtime-calls",
+        "Which driver calls does the runtime make?",
+        15,
+        questions.runtime_calls,
+        [questions.RUNTIME_CALLS],
+    ),
+    Step(
+        "device-rules",
+        "Do early return, constants and fences hold?",
+        30,
+        questions.device_rules,
+        [questions.DEVICE_RULES],
+    ),
+    Step(
+        "handshake",
+        "Does the closing handshake hold under stress?",
+        30,
+        questions.handshake,
+        [questions.HANDSHAKE],
+    ),
+    Step(
+        "one-queue",
+        "Does all end with one hardware queue?",
+        25,
+        questions.one_queue,
+        [questions.ENDINGS],
+    ),
+    Step(
+        "faults",
+        "Does a faulting task give the native error?",
+        25,
+        questions.faults,
+        [questions.ENDINGS],
+    ),
+    Step(
+        "native-costs",
+        "What do a launch, a graph node and a round trip cost?",
+        20,
+        questions.native_costs,
+        [device_path.LAUNCHES, questions.PING_PONG],
+    ),
+    *HEADLINES,
+    Step(
+        "programs",
+        "Every case of the test programs, with the static runtime",
+        140,
+        partial(cases.check_own_modes, "static"),
+        cases.test_programs("static"),
+        [needs.real_gpu],
+    ),
+    Step("pytorch", "Eager PyTorch is unharmed", 75, pytorch.eager_training, needs=TORCH),
+    Step(
+        "cupti", "Does any work reach a stream unseen?", 45, pytorch.compare_with_cupti, needs=TORCH
+    ),
+    Step("demo", "The demo's solver is mostly resident", 30, demo.run_demo, [demo.HEAT]),
+    *(step for step in benchmarks.STEPS if step not in HEADLINES),
+    Step(
+        "programs-shared",
+        "The cases in every mode, with the shared runtime, as time allows",
+        60,
+        partial(cases.check_every_mode, "shared"),
+    ),
+    Step(
+        "programs-modes",
+        "The cases in every mode, with the static runtime, as time allows",
+        300,
+        partial(cases.check_every_mode, "static"),
+        needs=[needs.real_gpu],
+    ),
+)
