@@ -1,10 +1,27 @@
 //! Finds, reads and rewrites the PTX that CUDA programs carry.
+//!
+//! [`Image::read`] copies what a program loads, [`Image::select`] finds the PTX that a GPU would
+//! run, [`rewrite`] turns one of its kernels into a [`Body`], and [`link`] joins bodies with the
+//! master. Each step either keeps the kernel's results exact or answers [`Ineligible`].
 
 #![forbid(unsafe_code)]
 
+mod analysis;
+mod body;
+mod code;
 pub mod image;
 mod ineligible;
+mod kernel;
+mod link;
+mod names;
+mod passes;
+mod rewrite;
 pub mod syntax;
 
+pub use body::{Body, Param};
 pub use image::{Image, Memory, Options, Source};
 pub use ineligible::Ineligible;
+pub use link::link;
+pub use passes::Assemble;
+pub use rewrite::rewrite;
+pub use syntax::Version;

@@ -1,5 +1,6 @@
 //! The tree. Keywords and modifiers are kept without their leading dot.
 
+use super::Version;
 use super::types::{Space, Type, keywords};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -9,12 +10,6 @@ pub struct Module {
     pub target: Vec<String>,
     pub address_size: u32,
     pub items: Vec<Item>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Version {
-    pub major: u32,
-    pub minor: u32,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -217,6 +212,15 @@ impl Instruction {
         self.modifiers.iter().any(|own| own == modifier)
     }
 
+    pub fn has_any(&self, modifiers: &[&str]) -> bool {
+        modifiers.iter().any(|modifier| self.has(modifier))
+    }
+
+    /// The opcode with its modifiers, as it is written.
+    pub fn mnemonic(&self) -> String {
+        self.modifiers.iter().fold(self.opcode.clone(), |text, modifier| text + "." + modifier)
+    }
+
     /// The last type among the modifiers.
     pub fn ty(&self) -> Option<Type> {
         self.modifiers.iter().rev().find_map(|modifier| Type::from_name(modifier))
@@ -224,6 +228,17 @@ impl Instruction {
 
     /// The state space among the modifiers; `shared::cta` counts as `shared`.
     pub fn space(&self) -> Option<Space> {
-        self.modifiers.iter().find_map(|modifier| Space::from_name(modifier.split(':').next()?))
+        self.modifiers.iter().find_map(|modifier| space_of(modifier))
     }
+
+    /// Replaces the state space, if there is one.
+    pub fn set_space(&mut self, space: Space) {
+        for modifier in self.modifiers.iter_mut().filter(|modifier| space_of(modifier).is_some()) {
+            *modifier = space.name().to_owned();
+        }
+    }
+}
+
+fn space_of(modifier: &str) -> Option<Space> {
+    Space::from_name(modifier.split(':').next()?)
 }

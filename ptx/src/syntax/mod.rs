@@ -9,10 +9,13 @@ mod parse_operand;
 mod parse_statement;
 mod print;
 mod types;
+mod version;
+mod visit;
 
 pub use ast::*;
 pub use cursor::ParseError;
 pub use types::{Space, Type};
+pub use version::Version;
 
 use cursor::Cursor;
 
@@ -20,4 +23,9 @@ use cursor::Cursor;
 pub fn parse(text: &str) -> Result<Module, ParseError> {
     let text = text.strip_prefix('\u{feff}').unwrap_or(text);
     Cursor::new(text.split_once('\0').map_or(text, |(text, _)| text)).module()
+}
+
+/// Parses statements as they stand in a function's body.
+pub(crate) fn parse_statements(text: &str) -> Result<Vec<Statement>, ParseError> {
+    Cursor::new(&format!("{text}}}")).block()
 }

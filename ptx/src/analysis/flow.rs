@@ -1,0 +1,118 @@
+//! The control flow graph. Its nodes are the statements' positions, and one more for the end.
+
+use std::collections::{HashMap, HashSet};
+
+use crate::code::Code;
+use crate::ineligible::{Ineligible, Result};
+use crate::syntax::{Operand, Statement};
+
+pub struct Flow {
+    successors: Vec<Vec<usize>>,
+    /// The first node that every path from here to the end must pass: its post-dominator.
+    rejoins_at: Vec<Option<usize>>,
+}
+
+impl Flow {
+    pub fn of(code: &Code) -> Result<Self> {
+        let successors = successors(code)?;
+        Ok(Self { rejoins_at: post_dominators(&successors), successors })
+    }
+
+    /// For a guarded branch, the next statement comes last.
+    pub fn successors(&self, at: usize) -> &[usize] {
+        &self.successors[at]
+    }
+
+    pub fn is_fork(&self, at: usize) -> bool {
+        self.successors[at].len() > 1
+    }
+
+    /// What runs, or runs again, depending on the way taken at `fork`. It holds the fork itself
+    /// exactly when that decides whether a loop goes on.
+    pub fn region(&self, fork: usize) -> HashSet<usize> {
+        self.reach(fork, |_, to| Some(to) != self.rejoins_at[fork])
+    }
+
+    /// The nodes that one or more steps from `start` lead to, over the edges that `follow` accepts.
+    pub fn reach(&self, start: usize, follow: impl Fn(usize, usize) -> bool) -> HashSet<usize> {
+        let (mut pending, mut reached) = (vec![start], HashSet::new());
+        while let Some(from) = pending.pop() {
+            let next = self.successors[from].iter().copied();
+            pending.extend(next.filter(|&to| follow(from, to) && reached.insert(to)));
+        }
+        reached
+    }
+}
+
+fn successors(code: &Code) -> Result<Vec<Vec<usize>>> {
+    let end = code.statements.len();
+    let labelled = code.statements.iter().enumerate();
+    let labels: HashMap<_, _> = labelled.filter_map(|(at, own)| Some((own.label()?, at))).collect();
+    let find = |label: Option<&str>| {
+        let found = label.and_then(|label| labels.get(label).copied());
+        found.ok_or_else(|| Ineligible::unreadable("a branch has no target"))
+    };
+
+    let mut all: Vec<_> = (1..=end).map(|next| vec![next]).chain([vec![]]).collect();
+    for (at, instruction) in code.numbered() {
+        let label = instruction.operands.last().and_then(Operand::as_name);
+        all[at] = match instruction.opcode.as_str() {
+            "bra" => vec![find(label)?],
+            "brx" => match &code.statements[find(label)?] {
+                Statement::BranchTargets { targets, .. } => {
+                    targets.iter().map(|target| find(Some(target))).collect::<Result<_>>()?
+                }
+                _ => vec![find(None)?],
+            },
+            "ret" | "exit" => vec![end],
+            // It ends the whole context, so no thread is left to miss the one that trapped.
+            "trap" => vec![],
+            _ => continue,
+        };
+        all[at].extend(instruction.guard.as_ref().map(|_| at + 1));
+    }
+    Ok(all)
+}
+
+/// Cooper, Harvey and Kennedy's iteration, on the reversed graph.
+fn post_dominators(successors: &[Vec<usize>]) -> Vec<Option<usize>> {
+    let end = successors.len() - 1;
+    let order = postorder_from_end(successors);
+    let mut rank = vec![0; successors.len()];
+    order.iter().enumerate().for_each(|(index, &node)| rank[node] = index);
+
+    let mut parent = vec![None; successors.len()];
+    parent[end] = Some(end);
+    let mut changed = true;
+    while std::mem::take(&mut changed) {
+        for &node in order.iter().rev().skip(1) {
+            let known = successors[node].iter().copied().filter(|&next| parent[next].is_some());
+            let common = known.reduce(|mut first, mut second| {
+                while first != second {
+                    let lower = if rank[first] < rank[second] { &mut first } else { &mut second };
+                    *lower = parent[*lower].unwrap_or(end);
+                }
+                first
+            });
+            changed |= std::mem::replace(&mut parent[node], common) != common;
+        }
+    }
+    parent
+}
+
+fn postorder_from_end(successors: &[Vec<usize>]) -> Vec<usize> {
+    let mut predecessors = vec![Vec::new(); successors.len()];
+    for (from, next) in successors.iter().enumerate() {
+        next.iter().for_each(|&to| predecessors[to].push(from));
+    }
+    let (mut order, mut path) = (Vec::new(), vec![successors.len() - 1]);
+    let mut seen = vec![false; successors.len()];
+    while let Some(&node) = path.last() {
+        match predecessors[node].pop() {
+            Some(from) if !std::mem::replace(&mut seen[from], true) => path.push(from),
+            Some(_) => {}
+            None => order.extend(path.pop()),
+        }
+    }
+    order
+}

@@ -1,0 +1,25 @@
+//! Facts about flat code, for the passes to decide on.
+
+mod dependence;
+mod flow;
+mod registers;
+mod sync_point;
+
+pub use flow::Flow;
+pub use registers::{Registers, destination};
+pub use sync_point::SyncPoint;
+
+use crate::code::Code;
+use crate::ineligible::Result;
+
+pub struct Analysis<'a> {
+    pub code: &'a Code,
+    pub flow: Flow,
+    pub registers: Registers<'a>,
+}
+
+impl<'a> Analysis<'a> {
+    pub fn of(code: &'a Code) -> Result<Self> {
+        Ok(Self { code, flow: Flow::of(code)?, registers: Registers::of(code) })
+    }
+}

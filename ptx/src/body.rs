@@ -1,0 +1,85 @@
+//! A kernel, rewritten as a function that the master can call.
+
+use crate::code::{Code, ptx};
+use crate::ineligible::Result;
+use crate::syntax::{Function, Space, Type, Variable, Version};
+
+// What a body is called with; see `warpshim_kernels::RUN_BODY`.
+pub(crate) const TASK: &str = "%$$task";
+pub(crate) const BLOCK: &str = "%$$block";
+pub(crate) const THREAD: &str = "%$$thread";
+pub(crate) const SHARED: &str = "%$$shared";
+pub(crate) const BARRIER: &str = "%$$barrier";
+pub(crate) const ARGUMENTS: [&str; 5] = [TASK, BLOCK, THREAD, SHARED, BARRIER];
+
+/// Offsets count from the end of the task's header.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Body {
+    pub params: Vec<Param>,
+    /// The end of the last parameter.
+    pub param_bytes: u32,
+    /// Variables of the program's module. A task holds their addresses, 8 bytes each.
+    pub variables: Vec<String>,
+    pub variables_offset: u32,
+    /// With this or [`Self::uses_barrier`], all warps of a task block must run together.
+    pub uses_shared: bool,
+    pub static_shared_bytes: u32,
+    /// A task block needs this much shared memory, plus the launch's dynamic amount.
+    pub dynamic_shared_offset: u32,
+    pub uses_barrier: bool,
+    /// The product of `.maxntid`.
+    pub max_threads: Option<u32>,
+    /// `.reqntid`. The body relies on it.
+    pub required_threads: Option<[u32; 3]>,
+    /// Declared local memory. Spilled registers come on top.
+    pub local_bytes: u32,
+
+    pub(crate) code: Code,
+    /// Constant data that goes into the master.
+    pub(crate) tables: Vec<Variable>,
+    pub(crate) version: Version,
+    pub(crate) target: Target,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Param {
+    pub offset: u32,
+    pub bytes: u32,
+}
+
+/// A `.target`, as its number and its name. Later ones take the instructions of earlier ones.
+pub(crate) type Target = (u32, String);
+
+pub(crate) fn target_of(module: &crate::syntax::Module) -> Target {
+    let name =
+        module.target.iter().find(|own| own.starts_with("sm_") || own.starts_with("compute_"));
+    (module.sm().unwrap_or_default(), name.cloned().unwrap_or_default())
+}
+
+impl Body {
+    /// How much of a task follows its header.
+    pub fn payload_bytes(&self) -> u32 {
+        self.variables_offset + size_of::<u64>() as u32 * self.variables.len() as u32
+    }
+}
+
+/// A function whose 32-bit parameters are loaded into `registers` before `code` runs.
+pub(crate) fn function(name: String, registers: &[&str], mut code: Code) -> Result<Function> {
+    let (mut params, mut loads) = (Vec::new(), Vec::new());
+    for register in registers {
+        let param = register.trim_start_matches('%');
+        params.push(Variable::new(Space::Param, Type::B32, param));
+        loads.extend(ptx!(".reg .b32 {register}; ld.param.b32 {register}, [{param}];"));
+    }
+    code.prepend(loads);
+    let body = Some(code.into_statements());
+    Ok(Function {
+        linkage: None,
+        is_entry: false,
+        name,
+        returns: vec![],
+        params,
+        attributes: vec![],
+        body,
+    })
+}

@@ -1,0 +1,84 @@
+//! Joins the master and its bodies into one module.
+
+use warpshim_kernels::RUN_BODY;
+
+use crate::body::{ARGUMENTS, Body, function, target_of};
+use crate::code::{Code, ptx};
+use crate::ineligible::{Ineligible, Result};
+use crate::names::MARK;
+use crate::syntax::{self, Function, Item, Variable, Version};
+
+const BODY_INDEX: &str = "%$$body";
+
+/// Defines [`RUN_BODY`] in `master`, so that index `i` runs `bodies[i]`. A body that is given more
+/// than once is compiled once. `newest` is the highest PTX version that the driver takes.
+pub fn link(master: &str, bodies: &[&Body], newest: Version) -> Result<String> {
+    let mut module = syntax::parse(master)?;
+    let is_run_body = |item: &Item| matches!(item, Item::Function(own) if own.name == RUN_BODY);
+    let Some(declaration) = module.items.iter().position(is_run_body) else {
+        return Err(Ineligible::unreadable(format_args!("the master does not declare {RUN_BODY}")));
+    };
+
+    let first_index = |body| bodies.iter().position(|&own| std::ptr::eq(own, body));
+    let table: Vec<_> = bodies.iter().filter_map(|&body| first_index(body)).collect();
+    let mut items = Vec::new();
+    for index in distinct(&table) {
+        items.extend(define_body(index, bodies[index])?);
+    }
+    items.push(Item::Function(define_run_body(&table)?));
+    module.items.splice(declaration..=declaration, items);
+
+    let versions = bodies.iter().map(|body| body.version);
+    module.version = versions.fold(module.version, Version::max).min(newest);
+    let (_, target) =
+        bodies.iter().map(|body| body.target.clone()).fold(target_of(&module), Ord::max);
+    module.target = vec![target];
+    Ok(module.to_string())
+}
+
+fn distinct(table: &[usize]) -> impl Iterator<Item = usize> {
+    (0..table.len()).filter(|&index| table[index] == index)
+}
+
+fn body_name(index: usize) -> String {
+    format!("warpshim{MARK}body{index}")
+}
+
+/// Only a body's tables lie outside its function, so only they could collide with another's.
+fn define_body(index: usize, body: &Body) -> Result<Vec<Item>> {
+    let private = |name: &str| format!("{name}{MARK}body{index}");
+    let mut code = body.code.clone();
+    for statement in &mut code.statements {
+        statement.rename(&mut |name| {
+            if body.tables.iter().any(|table| table.name == *name) {
+                *name = private(name);
+            }
+        });
+    }
+    let tables =
+        body.tables.iter().map(|table| Variable { name: private(&table.name), ..table.clone() });
+    let function = function(body_name(index), &ARGUMENTS, code)?;
+    Ok(tables.map(Item::Variable).chain([Item::Function(function)]).collect())
+}
+
+fn define_run_body(table: &[usize]) -> Result<Function> {
+    let mut code = Code::default();
+    if table.is_empty() {
+        code.extend(ptx!("ret;"));
+    } else {
+        let targets: Vec<_> = table.iter().map(|index| format!("{MARK}run{index}")).collect();
+        code.extend(ptx!(
+            "{MARK}bodies: .branchtargets {}; brx.idx.uni {BODY_INDEX}, {MARK}bodies;",
+            targets.join(", ")
+        ));
+    }
+    let params: Vec<_> = (0..ARGUMENTS.len()).map(|index| format!("param{index}")).collect();
+    let pass =
+        |(param, register)| format!(".param .b32 {param}; st.param.b32 [{param}], {register};");
+    let stores: String = params.iter().zip(ARGUMENTS).map(pass).collect();
+    for index in distinct(table) {
+        let (callee, params) = (body_name(index), params.join(", "));
+        code.extend(ptx!("{MARK}run{index}: {{ {stores} call.uni {callee}, ({params}); }} ret;"));
+    }
+    function(RUN_BODY.to_owned(), &[&[BODY_INDEX], &ARGUMENTS[..]].concat(), code)
+}

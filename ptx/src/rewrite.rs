@@ -1,0 +1,70 @@
+//! The order of the passes.
+
+use crate::analysis::Analysis;
+use crate::body::{Body, target_of};
+use crate::image::Options;
+use crate::ineligible::Result;
+use crate::kernel::Kernel;
+use crate::passes::*;
+use crate::syntax::{Function, Module, Version};
+
+/// Turns a kernel into a body that gives the same bits, or says why that cannot be promised.
+///
+/// `assemble` is the driver's compiler, which takes PTX up to version `newest`. It is called only
+/// if the kernel leaves the fusing of floats to it, and nothing else is in the way.
+pub fn rewrite(
+    module: &Module,
+    kernel: &str,
+    options: Options,
+    newest: Version,
+    assemble: Assemble,
+) -> Result<Body> {
+    let kernel = extract_kernel(module, kernel)?;
+    let unfused = lower(&pin_floats(&kernel, Fusion::NONE)?)?;
+    if !options.fuse_floats || !has_loose_floats(&kernel) {
+        return Ok(unfused);
+    }
+    lower(&confirm_floats(&kernel, options, newest, assemble)?)
+}
+
+fn lower(kernel: &Kernel) -> Result<Body> {
+    let mut code = inline_calls(kernel)?;
+    promote_arguments(&mut code)?;
+
+    check_instructions(kernel, &code)?;
+    let analysis = Analysis::of(&code)?;
+    check_sync_points(&analysis)?;
+    check_loops(&analysis)?;
+    let exits = Exits::of(&analysis);
+
+    let layout = lay_out_memory(kernel, &code)?;
+    let required_threads = dimensions(kernel.entry(), "reqntid");
+    relocate_symbols(&mut code, kernel, &layout)?;
+    drop_read_only_loads(&mut code);
+    compute_indices(&mut code, required_threads)?;
+    emulate_exits(&mut code, exits)?;
+
+    let max_dimensions = dimensions(kernel.entry(), "maxntid");
+    Ok(Body {
+        params: layout.params,
+        param_bytes: layout.param_bytes,
+        variables: layout.variables,
+        variables_offset: layout.variables_offset,
+        uses_shared: layout.uses_shared,
+        static_shared_bytes: layout.static_shared_bytes,
+        dynamic_shared_offset: layout.dynamic_shared_offset,
+        uses_barrier: exits.has_barriers,
+        max_threads: max_dimensions.map(|sizes| sizes.into_iter().fold(1, u32::saturating_mul)),
+        required_threads,
+        local_bytes: layout.local_bytes,
+        code,
+        tables: layout.tables,
+        version: kernel.original.version,
+        target: target_of(&kernel.original),
+    })
+}
+
+fn dimensions(entry: &Function, attribute: &str) -> Option<[u32; 3]> {
+    let sizes = entry.attribute(attribute)?;
+    Some(std::array::from_fn(|axis| sizes.get(axis).copied().unwrap_or(1)))
+}
