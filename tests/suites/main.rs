@@ -1,6 +1,9 @@
 //! Every end-to-end suite, in one binary so that it is linked once.
 
+mod command;
 mod harness;
+mod interpose;
 mod programs;
 mod random_calls;
 mod samples;
+mod settings;

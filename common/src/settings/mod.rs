@@ -1,9 +1,11 @@
 //! Each setting is declared once, here. The declaration yields the variable, the flag of
 //! `warpshim run` and the reference page.
 
+#[cfg(test)]
+mod tests;
 mod value;
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::sync::OnceLock;
 
 use crate::log::Level;
@@ -154,13 +156,20 @@ pub fn bad_setting() -> Option<&'static BadSetting> {
     from_environment().1.as_ref()
 }
 
-/// A warning for each variable in the environment that looks like a setting and is none.
-pub fn unknown_variables() -> impl Iterator<Item = String> {
-    std::env::vars_os().filter_map(|(variable, _)| warning_about(&variable))
+/// Lists the unknown variables that `warpshim run` has warned of, so that its program does not.
+pub const WARNED_VARIABLE: &str = "_WARPSHIM_WARNED";
+
+/// Each variable that looks like a setting and is none, with a warning about it, unless that has been
+/// given.
+pub fn unknown_variables() -> impl Iterator<Item = (String, String)> {
+    let warned = std::env::var(WARNED_VARIABLE).unwrap_or_default();
+    std::env::vars_os()
+        .map(|(variable, _)| variable.to_string_lossy().into_owned())
+        .filter(move |variable| !warned.split(',').any(|known| known == variable))
+        .filter_map(|variable| warning_about(&variable).map(|warning| (variable, warning)))
 }
 
-fn warning_about(variable: &OsStr) -> Option<String> {
-    let variable = variable.to_string_lossy();
+fn warning_about(variable: &str) -> Option<String> {
     let capitals = variable.to_ascii_uppercase();
     let name = capitals.strip_prefix(PREFIX)?;
     let likeness = |known: &String| strsim::jaro_winkler(name, &known[PREFIX.len()..]);

@@ -112,7 +112,7 @@ impl Parser for OutputPath {
 pub struct PathPattern(OsString);
 
 impl PathPattern {
-    /// Ties a relative path to today's working directory, which the program may leave.
+    /// Ties a relative path to the current working directory, which the program may leave.
     fn anchored(text: &[u8]) -> Self {
         let directory = std::env::current_dir().unwrap_or_default().into_os_string().into_vec();
         let escaped = directory.split(|&byte| byte == b'%').collect::<Vec<_>>().join(&b"%%"[..]);

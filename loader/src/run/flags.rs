@@ -6,7 +6,10 @@ use std::ffi::OsString;
 
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches, value_parser};
 use warpshim_common::Settings;
-use warpshim_common::settings::{BadSetting, DECLARED, Declaration};
+use warpshim_common::log::{self, Level};
+use warpshim_common::settings::{
+    BadSetting, DECLARED, Declaration, WARNED_VARIABLE, unknown_variables,
+};
 
 /// The values of the flags that were given, by the name of their variable.
 pub struct Flags(BTreeMap<String, OsString>);
@@ -21,7 +24,18 @@ impl Flags {
         if let Some(report) = settings.report {
             self.0.insert("WARPSHIM_REPORT".into(), report.into_text());
         }
+        if settings.log >= Level::Warn {
+            self.warn_of_unknown_variables();
+        }
         Ok(self.0)
+    }
+
+    fn warn_of_unknown_variables(&mut self) {
+        for (variable, warning) in unknown_variables() {
+            log::line(Level::Warn, format_args!("{warning}"));
+            let inherited = || env::var_os(WARNED_VARIABLE).unwrap_or_default();
+            self.0.entry(WARNED_VARIABLE.into()).or_insert_with(inherited).push(variable + ",");
+        }
     }
 
     fn blame_flag(&self, mut bad: BadSetting) -> BadSetting {

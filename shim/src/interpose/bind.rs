@@ -6,10 +6,12 @@
 use std::cell::Cell;
 use std::ffi::c_void;
 use std::ptr::NonNull;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use warpshim_common::{error, settings};
 
-use super::class::Class;
+use super::class::{self, Class};
 use super::guard::guarded;
 use super::{Status, careful, give_up, hooks, stubs};
 use crate::driver::linker::{self, Address, Object};
@@ -20,7 +22,7 @@ pub extern "C" fn target_of_call(slot: usize, caller: Address) -> Address {
     let api = Api::at(slot);
     let target = guarded(|| {
         let target = match api.library() {
-            Library::Cuda => bind_driver_function(api).or_else(|| in_scope_of(caller, api)),
+            Library::Cuda => driver_target(api, caller),
             Library::Nccl => remembered(api, caller, || nccl_target(api, caller)),
         };
         target.or_else(|| in_any_library(api)).or_else(|| {
@@ -31,25 +33,59 @@ pub extern "C" fn target_of_call(slot: usize, caller: Address) -> Address {
     target.flatten().unwrap_or_else(|| refusal(api.library()))
 }
 
-/// Whether calls of this export reach the real function with nothing in between but us.
-pub fn is_ours_alone(api: Api) -> bool {
-    match linker::next_global(api.c_name()) {
-        Some(next) if Some(next) != api.address() => {
-            if api.library() == Library::Cuda && !settings().disable {
-                let path = Object::holding(next).map(|object| object.path).unwrap_or_default();
-                give_up(format_args!("{} also wraps {}", path.to_string_lossy(), api.name()));
-            }
-            false
+/// Driver functions that a library preloaded after us also defines. Ordered by `bind_driver`'s flag.
+static WRAPPED_BY_ANOTHER: [AtomicBool; Api::COUNT] =
+    [const { AtomicBool::new(false) }; Api::COUNT];
+
+/// Binds all the driver's exports, if the program has loaded it.
+///
+/// Binding takes the dynamic linker's lock. Done later, one function at a time, that would happen
+/// under the runtime's locks, which the constructor of a library that is being opened also takes.
+pub fn bind_driver() -> bool {
+    static BOUND: AtomicBool = AtomicBool::new(false);
+    // Pairs with the store below. Racing threads bind the same targets.
+    if BOUND.load(Acquire) {
+        return true;
+    }
+    if !Library::Cuda.find() {
+        return false;
+    }
+    for api in Api::all().filter(|api| api.library() == Library::Cuda) {
+        let another = hidden_wrapper(api).inspect(|&another| step_aside(api, another));
+        if let Some(target) = another.or_else(|| wrapper(api)) {
+            stubs::set_target(api, target);
         }
-        _ => true,
+    }
+    BOUND.store(true, Release);
+    true
+}
+
+/// A definition that our export hides, and that is not the real function.
+fn hidden_wrapper(api: Api) -> Option<Address> {
+    linker::next_global(api.c_name()).filter(|&next| Some(next) != api.address())
+}
+
+/// The other library gets the program's calls as before, and we cannot know what it makes of them.
+fn step_aside(api: Api, another: Address) {
+    WRAPPED_BY_ANOTHER[api as usize].store(true, Relaxed);
+    if !settings().disable {
+        let path = Object::holding(another).map(|object| object.path).unwrap_or_default();
+        give_up(format_args!("{} also wraps {}", path.to_string_lossy(), api.name()));
     }
 }
 
-fn bind_driver_function(api: Api) -> Option<Address> {
-    Library::Cuda.find();
-    let target = if is_ours_alone(api) { wrapper(api) } else { linker::next_global(api.c_name()) }?;
-    stubs::set_target(api, target);
-    Some(target)
+/// Whether calls of this export reach the real function with nothing in between but us.
+pub fn is_ours_alone(api: Api) -> bool {
+    match api.library() {
+        Library::Cuda => bind_driver() && !WRAPPED_BY_ANOTHER[api as usize].load(Relaxed),
+        Library::Nccl => hidden_wrapper(api).is_none(),
+    }
+}
+
+/// Before the driver is loaded, the call may be meant for a stub that loads it on first use.
+fn driver_target(api: Api, caller: Address) -> Option<Address> {
+    let bound = bind_driver().then(|| stubs::target(api)).flatten();
+    bound.or_else(|| linker::next_global(api.c_name())).or_else(|| in_scope_of(caller, api))
 }
 
 /// A process may hold several copies of NCCL, each private to the library that brought it. Then the
@@ -73,10 +109,11 @@ fn wrapper(api: Api) -> Option<Address> {
     if settings().disable {
         return Some(real);
     }
-    Some(hooks::of(api).unwrap_or_else(|| match Class::of_known(api.name()) {
-        Class::Harmless => real,
-        class => careful::target(api, real, class),
-    }))
+    Some(match hooks::of(api) {
+        Some(hook) => hook,
+        None if class::is_harmless(api) => real,
+        None => careful::target(api, real, Class::of(api.name())),
+    })
 }
 
 /// The definition among the libraries that the caller brought with it.

@@ -52,7 +52,6 @@ fn callee(slot: usize) -> Callee {
 pub extern "C" fn enter(slot: usize) -> Address {
     let Callee { address, class } = callee(slot);
     guarded(|| match class {
-        Class::Harmless => route::enter(SealReason::OtherCall),
         Class::Careful(reason) => route::enter(reason),
         Class::Copy => {
             route::enter(SealReason::Copy);

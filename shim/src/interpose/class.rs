@@ -2,12 +2,11 @@
 
 use warpshim_common::SealReason;
 
-use crate::driver::family_of;
+use crate::driver::{Api, family_of};
 
+/// The kinds of careful call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
-    /// Goes straight to the real function.
-    Harmless,
     /// May queue work or wait, so the shim's pending work is settled first.
     Careful(SealReason),
     /// Careful, and counted as a copy.
@@ -91,14 +90,14 @@ const REASONS: &[(SealReason, &[&str])] = &[
     (SealReason::Module, &["cuModule", "cuLibrary", "cuLink", "cuFunc", "cuKernel", "cuOccupancy"]),
 ];
 
-impl Class {
-    /// For a function in the table.
-    pub fn of_known(name: &str) -> Self {
-        if HARMLESS.contains(&family_of(name)) { Self::Harmless } else { Self::of_unknown(name) }
-    }
+/// Whether the function's export goes straight to the real one. Nothing newer than the table does.
+pub fn is_harmless(api: Api) -> bool {
+    HARMLESS.contains(&family_of(api.name()))
+}
 
-    /// For a function that is newer than the table. The name only picks the counter.
-    pub fn of_unknown(name: &str) -> Self {
+impl Class {
+    /// The name only picks the counter, so any name will do.
+    pub fn of(name: &str) -> Self {
         if COLLECTIVES.contains(&name) {
             Self::Collective
         } else if name.starts_with("nccl") {
@@ -116,7 +115,6 @@ impl Class {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::driver::Api;
 
     #[test]
     fn every_listed_family_is_in_the_table() {
@@ -128,7 +126,7 @@ mod tests {
     #[test]
     fn a_name_gives_its_class() {
         for (name, class) in [
-            ("cuCtxGetDevice_v2", Class::Harmless),
+            ("cuNeverHeardOf", Class::Careful(SealReason::OtherCall)),
             ("cuMemcpyHtoDAsync_v2_ptsz", Class::Copy),
             ("cuMemsetD8_v2", Class::Copy),
             ("cuMemSetAccess", Class::Careful(SealReason::Memory)),
@@ -138,12 +136,13 @@ mod tests {
             ("ncclAllReduce", Class::Collective),
             ("ncclSend", Class::Nccl),
         ] {
-            assert_eq!(Class::of_known(name), class, "{name}");
+            assert_eq!(Class::of(name), class, "{name}");
         }
     }
 
     #[test]
-    fn a_new_version_of_a_harmless_function_is_careful() {
-        assert_eq!(Class::of_unknown("cuCtxGetDevice_v9"), Class::Careful(SealReason::OtherCall));
+    fn harmless_families_are_matched_whole() {
+        assert!(is_harmless(Api::cuDeviceGet) && is_harmless(Api::cuStreamGetCtx_v2_ptsz));
+        assert!(!is_harmless(Api::cuDeviceGetDefaultMemPool));
     }
 }

@@ -101,12 +101,8 @@ unsafe fn answer(handle: *mut c_void, name: &CStr, caller: Address) -> Option<An
     if handle == libc::RTLD_NEXT && !is_loaded_before(caller, found) {
         return None;
     }
-    if settings().disable {
-        return (exported.is_some() && handle != libc::RTLD_NEXT).then_some(Answer::Found(found));
-    }
-
-    let Some(stub) = swap::symbol(name, found) else {
-        // Some other library's function, which our export must not stand in for.
+    let Some(stub) = (!settings().disable).then(|| swap::symbol(name, found)).flatten() else {
+        // Our export must not stand in for some other library's function.
         return (exported.is_some() && handle != libc::RTLD_NEXT).then_some(Answer::Found(found));
     };
     // SAFETY: the caller vouches for the handle.

@@ -35,8 +35,8 @@ fn check_all_libraries() {
         None::<()>
     });
 
-    let Some(driver) = Handle::of_loaded(Library::Cuda.soname()) else { return };
-    if let Some((object, name)) = unknown.iter().find(|(_, name)| driver.symbol(name).is_some()) {
+    let in_driver = |name| Handle::of_loaded(Library::Cuda.soname())?.symbol(name);
+    if let Some((object, name)) = unknown.iter().find(|(_, name)| in_driver(name).is_some()) {
         let path = if object.position == 0 { c"the program" } else { &object.path };
         let (path, name) = (path.to_string_lossy(), name.to_string_lossy());
         give_up(format_args!("{path} links against {name}, which is newer than warpshim"));

@@ -14,6 +14,7 @@ mod hook;
 mod hooks;
 mod imports;
 mod process;
+mod report_file;
 mod stubs;
 mod swap;
 

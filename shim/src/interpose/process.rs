@@ -1,9 +1,6 @@
 //! The shim's life in a process: it starts with `cuInit`, and reports at exit.
 
-use std::fs::{self, OpenOptions};
-use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::fs;
 use std::process;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
@@ -14,7 +11,7 @@ use warpshim_common::settings::{bad_setting, unknown_variables};
 use warpshim_common::{error, settings, warn};
 
 use super::guard::guarded;
-use super::{SUCCESS, Status, imports};
+use super::{SUCCESS, Status, imports, report_file};
 use crate::route;
 
 const CUDA_ERROR_INVALID_VALUE: Status = 1;
@@ -35,7 +32,7 @@ pub fn initialize(forward: impl FnOnce() -> Status) -> Status {
         return CUDA_ERROR_INVALID_VALUE;
     }
     if is_first_call {
-        unknown_variables().for_each(|warning| warn!("{warning}"));
+        unknown_variables().for_each(|(_, warning)| warn!("{warning}"));
     }
     let status = forward();
     if status == SUCCESS {
@@ -68,7 +65,7 @@ extern "C" fn finish() {
     guarded(|| {
         let report = route::finish();
         if let Some(path) = settings().report.as_ref().map(|pattern| pattern.for_process(pid))
-            && let Err(cause) = write_whole(&path, &report.to_json())
+            && let Err(cause) = report_file::write(&path, &report.to_json())
         {
             error!("cannot write the report to {}: {cause}", path.display());
         }
@@ -78,25 +75,4 @@ extern "C" fn finish() {
             log::write_stderr(&report.to_summary(&format!("{name} (pid {pid})")));
         }
     });
-}
-
-/// A reader finds the old file or the new one, never a part.
-fn write_whole(path: &Path, text: &str) -> io::Result<()> {
-    // A rename would destroy a device or a pipe, or the log that /dev/stderr leads to.
-    let is_stream =
-        ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"].iter().any(|it| path.starts_with(it));
-    if is_stream || fs::metadata(path).is_ok_and(|found| !found.is_file()) {
-        // A pipe without a reader must not hold up the exit.
-        let mut stream =
-            OpenOptions::new().append(true).custom_flags(libc::O_NONBLOCK).open(path)?;
-        return stream.write_all(text.as_bytes());
-    }
-    let path = fs::canonicalize(path).unwrap_or_else(|_| path.into());
-    let draft = path.with_file_name(format!(".warpshim-{}.tmp", process::id()));
-    let mut file = OpenOptions::new().write(true).create_new(true).open(&draft)?;
-    let written = file.write_all(text.as_bytes()).and_then(|()| fs::rename(&draft, &path));
-    if written.is_err() {
-        let _ = fs::remove_file(&draft);
-    }
-    written
 }

@@ -63,6 +63,13 @@ pub fn careful_trampoline() -> Address {
     address_of(call_carefully)
 }
 
+/// Where calls of the export go, once it is bound.
+pub fn target(api: Api) -> Option<Address> {
+    // Pairs with `set_target`.
+    NonNull::new(TARGETS[api as usize].load(Ordering::Acquire))
+        .filter(|&target| target != address_of(bind_and_jump))
+}
+
 /// Sends all later calls of the export straight to `target`.
 pub fn set_target(api: Api, target: Address) {
     // Pairs with the stub's jump, which acquires like every load on x86-64.

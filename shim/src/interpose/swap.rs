@@ -17,11 +17,11 @@ pub fn symbol(name: &CStr, found: Address) -> Option<Address> {
         Some(api) => {
             (api.library().find() && api.address() == Some(found)).then(|| known(api, found))
         }
-        None => (is_driver_export(name, found)).then(|| unknown(text, found)),
+        None => is_driver_export(name, found).then(|| unknown(text, found)),
     }
 }
 
-pub fn is_driver_export(name: &CStr, address: Address) -> bool {
+fn is_driver_export(name: &CStr, address: Address) -> bool {
     Handle::of_loaded(Library::Cuda.soname()).and_then(|driver| driver.symbol(name))
         == Some(address)
 }
@@ -36,7 +36,7 @@ pub struct Request<'a> {
 /// For an answer of `cuGetProcAddress`. The driver has picked the form, and the address says which.
 pub fn proc_address(request: &Request, found: Address) -> Address {
     // Several exports may share their code, so the likeliest name for the address goes first.
-    let likeliest = request.expected_form();
+    let likeliest = request.expected_form(|api| api.address().is_some());
     let mut candidates = likeliest.into_iter().chain(Api::in_family(request.family));
     if let Some(api) = candidates.find(|api| api.address() == Some(found)) {
         return known(api, found);
@@ -45,7 +45,7 @@ pub fn proc_address(request: &Request, found: Address) -> Address {
     if Api::in_family(request.family).any(|api| stubs::export(api) == found) {
         return found;
     }
-    match likeliest.filter(|api| api.address().is_some() && request.is_within_table()) {
+    match likeliest.filter(|_| request.is_within_table()) {
         Some(api) => {
             debug!("the driver's {} is not its export, which stands in for it", api.name());
             known(api, found)
@@ -55,11 +55,11 @@ pub fn proc_address(request: &Request, found: Address) -> Address {
 }
 
 impl Request<'_> {
-    /// The form that the driver behind the table gives.
-    fn expected_form(&self) -> Option<Api> {
+    /// The form that NVIDIA's driver gives, out of those that it `has`.
+    fn expected_form(&self, has: impl Fn(Api) -> bool) -> Option<Api> {
         let newest = |per_thread| {
             Api::in_family(self.family)
-                .filter(|api| api.is_per_thread() == per_thread)
+                .filter(|&api| has(api) && api.is_per_thread() == per_thread)
                 .filter(|api| api.since().is_some_and(|since| since <= self.version))
                 .max_by_key(|api| api.since())
         };
@@ -89,10 +89,60 @@ fn known(api: Api, found: Address) -> Address {
 
 fn unknown(name: &str, found: Address) -> Address {
     let is_hooked = Api::in_family(family_of(name)).any(|api| hooks::of(api).is_some());
-    let class = if is_hooked { Class::Unreadable } else { Class::of_unknown(name) };
+    let class = if is_hooked { Class::Unreadable } else { Class::of(name) };
     debug!("{name} is newer than this warpshim, which treats it as {class:?}");
     careful::spare(found, class).unwrap_or_else(|| {
         give_up(format_args!("the driver has too many functions that are newer than warpshim"));
         found
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ffi::{CString, c_char, c_void};
+    use std::process::Command;
+    use std::ptr;
+
+    use super::*;
+
+    type GetProcAddress = unsafe extern "C" fn(*const c_char, *mut *mut c_void, c_int, u64) -> u32;
+
+    #[test]
+    fn the_expected_form_is_the_one_that_nvidias_drivers_give() {
+        for part in ["driver595", "driver575"] {
+            let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/toolchain");
+            let directory = Command::new(script).arg(part).output().unwrap().stdout;
+            let path = format!("{}/lib/libcuda.so.1", str::from_utf8(&directory).unwrap().trim());
+            // SAFETY: the driver's constructors need no GPU.
+            let _loaded = unsafe { libloading::Library::new(&path) }.unwrap();
+            let driver = Handle::of_loaded(&CString::new(path).unwrap()).unwrap();
+            let resolver = driver.symbol(c"cuGetProcAddress").unwrap();
+            // SAFETY: that is the function's signature.
+            let resolver = unsafe { mem::transmute::<Address, GetProcAddress>(resolver) };
+
+            let mut answers = 0;
+            let families = Api::all().map(Api::name).filter(|&name| name == family_of(name));
+            for (family, version) in families.flat_map(|it| VERSIONS.map(|version| (it, version))) {
+                for per_thread in [false, true] {
+                    let (name, mut found) = (CString::new(family).unwrap(), ptr::null_mut());
+                    // SAFETY: both pointers are valid.
+                    unsafe {
+                        resolver(name.as_ptr(), &raw mut found, version, 1 << u64::from(per_thread))
+                    };
+                    let Some(found) = Address::new(found) else { continue };
+                    let expected = Request { family, version, per_thread }
+                        .expected_form(|api| driver.symbol(api.c_name()).is_some());
+                    let address = expected.and_then(|api| driver.symbol(api.c_name()));
+                    assert_eq!(address, Some(found), "{part}: {family} {version} {per_thread}");
+                    answers += 1;
+                }
+            }
+            assert!(answers > 5000, "{part} gave {answers} answers");
+        }
+    }
+
+    const VERSIONS: [c_int; 16] = [
+        2000, 3020, 4000, 6050, 7000, 10010, 11000, 11030, 11070, 12000, 12020, 12050, 12080,
+        12090, 13000, 13020,
+    ];
 }

@@ -1,0 +1,117 @@
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+
+use super::*;
+
+fn with(name: &str, value: impl Into<OsString>) -> Result<Settings, BadSetting> {
+    let value = value.into();
+    Settings::read(|variable| (variable == format!("{PREFIX}{name}")).then(|| value.clone()))
+}
+
+fn report_path(value: impl Into<OsString>) -> PathBuf {
+    with("REPORT", value).unwrap().report.unwrap().for_process(42)
+}
+
+#[test]
+fn an_empty_or_blank_value_is_unset() {
+    for setting in DECLARED {
+        for blank in ["", " ", "\r\n"] {
+            assert_eq!(with(&setting.variable()[PREFIX.len()..], blank), Ok(Settings::default()));
+        }
+    }
+}
+
+#[test]
+fn a_switch_takes_the_usual_words_in_any_case() {
+    for (on, off) in [("1", "0"), ("ON", "Off"), ("True", "FALSE"), (" yes\r", "\tno ")] {
+        assert!(with("SUMMARY", on).unwrap().summary, "{on:?}");
+        assert!(!with("SUMMARY", off).unwrap().summary, "{off:?}");
+    }
+}
+
+#[test]
+fn a_keyword_ignores_case_and_surrounding_space() {
+    assert_eq!(with("MASTER", " Always\r").unwrap().master, MasterMode::Always);
+    assert_eq!(with("LOG", "DEBUG").unwrap().log, Level::Debug);
+}
+
+#[test]
+fn off_has_its_usual_spellings_but_on_is_ambiguous() {
+    for off in ["off", "0", "false", "No"] {
+        assert_eq!(with("MASTER", off).unwrap().master, MasterMode::Off);
+    }
+    assert!(with("MASTER", "on").is_err() && with("MASTER", "1").is_err());
+}
+
+#[test]
+fn a_number_is_plain_digits_within_its_bounds() {
+    assert_eq!(with("NARROW_THREADS", " 16777216\n").unwrap().narrow_threads, 1 << 24);
+    assert_eq!(with("IDLE_MICROSECONDS", "0").unwrap().idle_microseconds, 0);
+    for bad in ["0", "-1", "4,096", "4.096", "4 096", "4k", "1e3", "0x10", "4294967297"] {
+        assert!(with("NARROW_THREADS", bad).is_err(), "{bad}");
+    }
+    assert!(with("IDLE_MICROSECONDS", "1000001").is_err());
+}
+
+#[test]
+fn a_refusal_names_the_variable_the_value_and_the_choices() {
+    assert_eq!(
+        with("MASTER", "\"auto\"").unwrap_err().to_string(),
+        r#"WARPSHIM_MASTER is "\"auto\""; expected one of auto, always, off"#
+    );
+}
+
+#[test]
+fn a_path_keeps_its_bytes_and_gains_the_pid() {
+    assert_eq!(report_path("/My Runs/%p-%p.JSON\r"), Path::new("/My Runs/42-42.JSON"));
+    assert_eq!(report_path("/100%/%%p%"), Path::new("/100%/%p%"));
+    let latin1 = OsString::from_vec(b"/caf\xe9".to_vec());
+    assert_eq!(report_path(&latin1), latin1);
+}
+
+#[test]
+fn a_relative_path_is_tied_to_the_working_directory() {
+    assert_eq!(report_path("r.json"), std::env::current_dir().unwrap().join("r.json"));
+}
+
+#[test]
+fn a_directory_or_an_unexpanded_tilde_is_refused() {
+    assert!(with("REPORT", "reports/").is_err() && with("REPORT", "~/r.json").is_err());
+}
+
+#[test]
+fn a_slip_in_a_name_points_to_the_nearest_setting() {
+    for (slip, nearest) in [
+        ("WARPSHIM_MASTR", "WARPSHIM_MASTER"),
+        ("warpshim_summary", "WARPSHIM_SUMMARY"),
+        ("WARPSHIM_LOG_LEVEL", "WARPSHIM_LOG"),
+        ("WARPSHIM_IDLE_US", "WARPSHIM_IDLE_MICROSECONDS"),
+        ("WARPSHIM_DISABLED", "WARPSHIM_DISABLE"),
+    ] {
+        assert!(warning_about(slip).unwrap().ends_with(nearest), "{slip}");
+    }
+    assert_eq!(warning_about("WARPSHIM_MASTER"), None);
+    assert_eq!(warning_about("PATH"), None);
+}
+
+fn page(name: &str) -> String {
+    std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs").join(name))
+        .unwrap()
+}
+
+#[test]
+fn the_reference_page_is_current() {
+    let mut table = String::from(
+        "| Variable | Flag | Default | Values | Meaning |\n| --- | --- | --- | --- | --- |\n",
+    );
+    for setting in DECLARED {
+        let (variable, flag, accepts) = (setting.variable(), setting.flag(), (setting.accepts)());
+        let default = if setting.default.is_empty() { "none" } else { setting.default };
+        table +=
+            &format!("| `{variable}` | `--{flag}` | {default} | {accepts} | {} |\n", setting.help);
+    }
+    assert!(
+        page("settings.md").contains(&format!("{table}\n")),
+        "docs/settings.md needs:\n{table}"
+    );
+}

@@ -1,0 +1,8 @@
+//! Every way in which a program reaches the driver, and the shim's manners in its process.
+
+mod manners;
+pub mod mocks;
+mod neighbours;
+mod newer_functions;
+mod nvidia;
+mod routes;
