@@ -1,0 +1,114 @@
+//! A device as the host sees it: launches go in, and completions come back on its own thread.
+
+use std::sync::{Arc, Once};
+use std::time::Duration;
+
+use crate::fault::Fault;
+use crate::limits::WARP_SIZE;
+use crate::memory::AddressSpace;
+use crate::module::Kernel;
+use crate::schedule::{Command, Mailbox, Scheduler};
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// Chooses how harsh the device is, and all its choices. Without one it is mildly harsh.
+    pub seed: Option<u64>,
+    /// Runs one grid at a time.
+    pub serial: bool,
+    pub sm_count: u32,
+    /// At this [`Device::stalled_for`], the running grids fail as deadlocked.
+    pub stall_limit: Duration,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { seed: None, serial: false, sm_count: 8, stall_limit: Duration::from_secs(60) }
+    }
+}
+
+pub struct Launch {
+    pub kernel: Arc<Kernel>,
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub dynamic_shared: u32,
+    pub parameters: Vec<u8>,
+    /// A fault ends every unfinished grid that has this very `Arc`.
+    pub memory: Arc<dyn AddressSpace>,
+    /// All blocks are resident together.
+    pub cooperative: bool,
+}
+
+impl Launch {
+    pub(crate) fn blocks(&self) -> u64 {
+        self.grid.map(u64::from).into_iter().fold(1, u64::saturating_mul)
+    }
+
+    pub(crate) fn threads(&self) -> u32 {
+        self.block.into_iter().fold(1, u32::saturating_mul)
+    }
+
+    pub(crate) fn warps(&self) -> u32 {
+        self.threads().div_ceil(WARP_SIZE)
+    }
+
+    pub(crate) fn shared_bytes(&self) -> u32 {
+        self.kernel.static_shared.saturating_add(self.dynamic_shared)
+    }
+}
+
+pub struct Completion {
+    pub result: Result<(), Fault>,
+    /// The output of `printf`.
+    pub printed: Vec<u8>,
+}
+
+/// Starts its thread at the first launch. Dropping it abandons the unfinished grids.
+pub struct Device {
+    options: Options,
+    mailbox: Arc<Mailbox>,
+    started: Once,
+}
+
+impl Device {
+    pub fn new(options: Options) -> Self {
+        Self { options, mailbox: Arc::new(Mailbox::new()), started: Once::new() }
+    }
+
+    /// Never blocks. The grid may run beside, before or after any other that is unfinished.
+    ///
+    /// It sees all that was written before this call, and all that it wrote is in memory before
+    /// `done` is called. That happens on the device's thread, and `done` may launch again.
+    pub fn launch(&self, launch: Launch, done: impl FnOnce(Completion) + Send + 'static) {
+        self.mailbox.post(Command::Launch(launch, Box::new(done)));
+        self.started.call_once(|| {
+            let (options, mailbox) = (self.options.clone(), self.mailbox.clone());
+            let run = std::panic::AssertUnwindSafe(move || Scheduler::new(options, mailbox).run());
+            // The host would wait for ever on a device whose thread has died.
+            let run = || std::panic::catch_unwind(run).unwrap_or_else(|_| std::process::abort());
+            let thread = std::thread::Builder::new().name("softgpu-device".to_owned());
+            thread.spawn(run).expect("the device needs a thread");
+        });
+    }
+
+    /// The simulated clock, which `%clock64` also reads.
+    pub fn clock_ns(&self) -> u64 {
+        self.mailbox.clock_ns()
+    }
+
+    /// The host time for which grids have run with no block starting or ending, and no write to
+    /// global memory. Zero when idle.
+    pub fn stalled_for(&self) -> Duration {
+        self.mailbox.stalled_for()
+    }
+
+    /// Fails every grid launched so far.
+    pub fn abort(&self, fault: Fault) {
+        self.mailbox.post(Command::Abort(fault));
+    }
+}
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        self.mailbox.post(Command::Stop);
+    }
+}

@@ -1,0 +1,178 @@
+//! A resident block: which of its warps can run, and what happens when one stops.
+
+use super::barrier::Barrier;
+use super::interpret::{Interpreter, Mishap};
+use super::storage::Frame;
+use super::warp::Warp;
+use super::{Grid, Machine, Shift, coordinates};
+use crate::code::Code;
+use crate::fault::{Fault, FaultKind};
+use crate::limits::{BARRIERS_PER_BLOCK, WARP_SIZE};
+use crate::memory::View;
+use crate::registers::{Mask, each};
+
+/// One in this many warps gets new garbage, rather than what an earlier warp left.
+const FRESH_STORAGE: u64 = 64;
+
+/// What the warps of a block share.
+pub struct Common {
+    pub position: [u32; 3],
+    pub shared: Vec<u32>,
+    pub shared_bytes: usize,
+    /// What a block-scope acquire inherits.
+    pub released: View,
+}
+
+impl Common {
+    pub fn describe_thread(&self, grid: &Grid, warp: u32, lane: usize) -> String {
+        let thread = coordinates(u64::from(warp * WARP_SIZE) + lane as u64, grid.launch.block);
+        let [block, thread] = [self.position, thread].map(|[x, y, z]| format!("[{x},{y},{z}]"));
+        format!("block: {block}, thread: {thread}")
+    }
+}
+
+pub struct Block {
+    pub grid: u64,
+    common: Common,
+    warps: Vec<Warp>,
+    barriers: [Barrier; BARRIERS_PER_BLOCK],
+    /// These three have one bit for each warp.
+    live: Mask,
+    ready: Mask,
+    asleep: Mask,
+    next_wake: u64,
+    paused_until: u64,
+}
+
+impl Block {
+    pub fn new(grid: &Grid, index: u64, machine: &mut Machine) -> Result<Self, Fault> {
+        let (launch, code) = (&grid.launch, &grid.launch.kernel.code);
+        let frame = Frame::new(code, 0, None)?;
+        let first_bits = |count: u32| !Mask::MAX.unbounded_shl(count);
+        let warp = |index| {
+            let spare =
+                machine.spare_storage.pop().filter(|_| !machine.random.one_in(FRESH_STORAGE));
+            let mut storage = spare.unwrap_or_default();
+            storage.reserve(&frame, code, &mut machine.random);
+            let lanes = first_bits(launch.threads() - index * WARP_SIZE);
+            Warp::new(index, lanes, frame.clone(), storage, grid.view)
+        };
+        let warps = (0..launch.warps()).map(warp).collect();
+        let shared_bytes =
+            launch.kernel.dynamic_shared_start as usize + launch.dynamic_shared as usize;
+        let mut shared = vec![0; shared_bytes.div_ceil(4)];
+        machine.random.scramble(&mut shared);
+        let position = coordinates(index, launch.grid);
+        Ok(Self {
+            grid: grid.id,
+            common: Common { position, shared, shared_bytes, released: grid.view },
+            warps,
+            barriers: Default::default(),
+            live: first_bits(launch.warps()),
+            ready: first_bits(launch.warps()),
+            asleep: 0,
+            next_wake: u64::MAX,
+            paused_until: 0,
+        })
+    }
+
+    pub fn retire(self, machine: &mut Machine) {
+        machine.spare_storage.extend(self.warps.into_iter().map(|warp| warp.storage));
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.live == 0
+    }
+
+    /// The earliest time at which a warp can run.
+    pub fn runnable_from(&self) -> u64 {
+        self.paused_until.max(if self.ready == 0 { self.next_wake } else { 0 })
+    }
+
+    pub fn pause(&mut self, until: u64) {
+        self.paused_until = until;
+    }
+
+    /// Runs one warp of a runnable block, at most until the SM has executed `until` instructions.
+    pub fn run(
+        &mut self,
+        grid: &mut Grid,
+        machine: &mut Machine,
+        shift: &mut Shift,
+        until: u32,
+    ) -> Result<(), Fault> {
+        self.wake(machine.now + u64::from(shift.executed));
+        let index = machine.random.set_bit(self.ready);
+        let kernel = grid.launch.kernel.clone();
+        let (code, block, warp) = (&kernel.code, &mut self.common, &mut self.warps[index]);
+        let ran = Interpreter { code, machine, shift, grid, block, warp, culprit: None }.run(until);
+        ran.and_then(|()| self.settle(index, code))
+            .map_err(|mishap| self.explain(mishap, index, grid))?;
+        if self.ready | self.asleep == 0 && self.live != 0 {
+            return Err(self.stuck("the barrier waits for threads that will never come", grid));
+        }
+        Ok(())
+    }
+
+    /// A deadlock, placed at a warp that is not merely waiting at a barrier if there is one.
+    pub fn stuck(&self, reason: &str, grid: &Grid) -> Fault {
+        let index = each(self.ready | self.asleep).chain(each(self.live)).next().unwrap_or(0);
+        let fault = FaultKind::Deadlock.because(format!("deadlock: {reason}"));
+        self.explain(self.warps[index].blame(fault), index, grid)
+    }
+
+    fn wake(&mut self, now: u64) {
+        if self.next_wake > now {
+            return;
+        }
+        self.next_wake = u64::MAX;
+        for index in each(self.asleep) {
+            match self.warps[index].next_wake() {
+                Some(until) if until > now => self.next_wake = self.next_wake.min(until),
+                _ => {
+                    (self.asleep, self.ready) =
+                        (self.asleep & !(1 << index), self.ready | 1 << index)
+                }
+            }
+        }
+    }
+
+    /// Files a warp that has just run under what it now waits for.
+    fn settle(&mut self, index: usize, code: &Code) -> Result<(), Mishap> {
+        let (warp, bit) = (&mut self.warps[index], 1 << index);
+        self.ready &= !bit;
+        match warp.next_wake() {
+            Some(0) => self.ready |= bit,
+            Some(until) => {
+                (self.asleep, self.next_wake) = (self.asleep | bit, self.next_wake.min(until))
+            }
+            None if warp.live == 0 => {
+                self.live &= !bit;
+                for barrier in &mut self.barriers {
+                    self.ready |=
+                        barrier.open_if_full(&mut self.warps, self.live.count_ones(), code);
+                }
+            }
+            None => {
+                let arrival = warp.arrival(code)?;
+                let barrier = &mut self.barriers[arrival.id];
+                self.ready |= barrier.arrive(&arrival, warp, code)?;
+                self.ready |= barrier.open_if_full(&mut self.warps, self.live.count_ones(), code);
+            }
+        }
+        Ok(())
+    }
+
+    fn explain(&self, Mishap { fault, lane, pc }: Mishap, warp: usize, grid: &Grid) -> Fault {
+        if fault.kind == FaultKind::Assert {
+            return fault;
+        }
+        let (kernel, thread) =
+            (&grid.launch.kernel, self.common.describe_thread(grid, warp as u32, lane));
+        fault.kind.because(format!(
+            "{fault}, at {} (kernel: {}, {thread})",
+            kernel.quote(pc),
+            kernel.name
+        ))
+    }
+}

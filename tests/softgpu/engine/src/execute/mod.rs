@@ -1,0 +1,67 @@
+//! Runs the warps of a block.
+
+mod access;
+mod barrier;
+mod block;
+mod call;
+mod collective;
+mod interpret;
+mod print;
+mod special;
+mod storage;
+mod warp;
+
+pub use block::Block;
+
+use self::storage::Storage;
+use crate::device::Launch;
+use crate::memory::{Mappings, Memory, Scope, View};
+use crate::random::Random;
+
+/// What all blocks of a device share.
+pub struct Machine {
+    pub memory: Memory,
+    pub random: Random,
+    pub sm_count: usize,
+    /// Whether `nanosleep` varies as much as it may.
+    pub erratic_sleep: bool,
+    /// Nanoseconds on the device's clock, at the start of this round.
+    pub now: u64,
+    /// Keeps timers from running backwards from one SM to the next within a round.
+    pub latest_reading: u64,
+    /// `%globaltimer` at time 0.
+    pub timer_origin: u64,
+    /// Left by blocks that have ended.
+    pub spare_storage: Vec<Storage>,
+}
+
+/// What one SM has done in this round.
+#[derive(Default)]
+pub struct Shift {
+    pub sm: usize,
+    pub executed: u32,
+    /// How many of those instructions a waiting loop would be made of.
+    pub polls: u32,
+}
+
+/// A launch that has started.
+pub struct Grid {
+    pub launch: Launch,
+    pub printed: Vec<u8>,
+    id: u64,
+    view: View,
+    mappings: Mappings,
+}
+
+impl Grid {
+    pub fn new(launch: Launch, id: u64, memory: &mut Memory) -> Self {
+        let mappings = Mappings::new(launch.memory.clone(), launch.cooperative);
+        Self { launch, printed: Vec::new(), id, view: memory.acquire(Scope::System), mappings }
+    }
+}
+
+/// The x, y and z of a linear index.
+fn coordinates(index: u64, [width, height, _]: [u32; 3]) -> [u32; 3] {
+    let (width, height) = (u64::from(width), u64::from(height));
+    [index % width, index / width % height, index / width / height].map(|value| value as u32)
+}

@@ -1,0 +1,268 @@
+//! The device's thread. It places blocks on SMs, and runs the SMs side by side in short rounds.
+
+mod mailbox;
+mod pace;
+mod sm;
+mod temperament;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use self::mailbox::Done;
+pub use self::mailbox::{Command, Mailbox};
+use self::pace::Pace;
+use self::sm::Sm;
+use self::temperament::{BlockOrder, Temperament};
+use crate::device::{Completion, Launch, Options};
+use crate::execute::{Block, Grid, Machine, Shift};
+use crate::fault::{Fault, FaultKind};
+use crate::limits::{THREADS_PER_BLOCK, blocks_per_sm};
+use crate::memory::Memory;
+use crate::random::Random;
+
+/// An SM that polls once in this many instructions is taken to be waiting.
+const WAITING_LOOP: u32 = 32;
+
+struct Running {
+    grid: Grid,
+    done: Done,
+    order: BlockOrder,
+    resident: u64,
+}
+
+impl Running {
+    fn wants_room(&self) -> bool {
+        self.order.started < self.order.count && self.resident < self.order.most_resident
+    }
+}
+
+pub struct Scheduler {
+    options: Options,
+    mailbox: Arc<Mailbox>,
+    temperament: Temperament,
+    machine: Machine,
+    sms: Vec<Sm>,
+    queued: VecDeque<(Launch, Done)>,
+    running: BTreeMap<u64, Running>,
+    grids_started: u64,
+    /// A grid has come or a block has gone, so more blocks may fit.
+    changed: bool,
+    pace: Pace,
+}
+
+impl Scheduler {
+    pub fn new(options: Options, mailbox: Arc<Mailbox>) -> Self {
+        let mut random = Random::new(options.seed.unwrap_or(0));
+        let temperament =
+            options.seed.map_or(Temperament::MILD, |_| Temperament::erratic(&mut random));
+        let sm_count = options.sm_count.max(1) as usize;
+        let wall_clock = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let machine = Machine {
+            memory: Memory::new(sm_count, temperament.longest_delay, Random::new(random.bits())),
+            random,
+            sm_count,
+            erratic_sleep: temperament.erratic,
+            now: 0,
+            latest_reading: 0,
+            timer_origin: wall_clock.as_nanos() as u64,
+            spare_storage: Vec::new(),
+        };
+        Self {
+            options,
+            mailbox,
+            temperament,
+            machine,
+            sms: (0..sm_count).map(|_| Sm::default()).collect(),
+            queued: VecDeque::new(),
+            running: BTreeMap::new(),
+            grids_started: 0,
+            changed: false,
+            pace: Pace::starting(0),
+        }
+    }
+
+    pub fn run(mut self) {
+        loop {
+            if self.running.is_empty() && self.queued.is_empty() {
+                let now = self.mailbox.wait();
+                self.advance_to(now);
+            }
+            for command in self.mailbox.take() {
+                self.changed = true;
+                match command {
+                    Command::Launch(launch, done) => self.queued.push_back((launch, done)),
+                    Command::Abort(fault) => self.fail(&fault, |_| true),
+                    Command::Stop => return,
+                }
+            }
+            if std::mem::take(&mut self.changed) {
+                self.pace = Pace::starting(self.machine.now);
+                self.start_grids();
+                self.start_blocks();
+            }
+            self.run_round();
+        }
+    }
+
+    fn advance_to(&mut self, now: u64) {
+        self.machine.now = now;
+        self.machine.memory.advance(now);
+    }
+
+    fn start_grids(&mut self) {
+        while !self.options.serial || self.running.is_empty() {
+            let choices = if self.temperament.erratic { self.queued.len() } else { 0 };
+            let Some((launch, done)) = self.queued.remove(self.machine.random.index(choices))
+            else {
+                break;
+            };
+            let room =
+                blocks_per_sm(launch.threads(), launch.shared_bytes()) * self.sms.len() as u32;
+            let needed = if launch.cooperative { launch.blocks() } else { 1 };
+            let fits = (1..=THREADS_PER_BLOCK).contains(&launch.threads()) && needed <= room.into();
+            if !fits || launch.blocks() == 0 {
+                let message = format!("the launch of {} is empty or too large", launch.kernel.name);
+                done(Completion {
+                    result: Err(FaultKind::Unsupported.because(message)),
+                    printed: Vec::new(),
+                });
+                continue;
+            }
+            self.grids_started += 1;
+            let order = self.temperament.block_order(&launch, &mut self.machine.random);
+            let grid = Grid::new(launch, self.grids_started, &mut self.machine.memory);
+            self.running.insert(self.grids_started, Running { grid, done, order, resident: 0 });
+        }
+    }
+
+    fn start_blocks(&mut self) {
+        let wanting = self.running.iter().filter(|(_, running)| running.wants_room());
+        let mut grids: Vec<_> =
+            wanting.map(|(&id, running)| (id, running.grid.launch.cooperative)).collect();
+        // Two cooperative grids that each got part of the device would wait for each other.
+        if let Some(&oldest) = grids.iter().find(|(_, cooperative)| *cooperative) {
+            grids = vec![oldest];
+            self.changed |= self.fill(&mut grids);
+        } else {
+            self.fill(&mut grids);
+        }
+    }
+
+    /// Starts blocks of `grids` while any fits. Says whether one did.
+    fn fill(&mut self, grids: &mut Vec<(u64, bool)>) -> bool {
+        let mut started = false;
+        while !grids.is_empty() {
+            let choice = self.machine.random.index(grids.len());
+            match self.start_block(grids[choice].0) {
+                Some(()) => started = true,
+                None => _ = grids.swap_remove(choice),
+            }
+        }
+        started
+    }
+
+    fn start_block(&mut self, id: u64) -> Option<()> {
+        let running = self.running.get_mut(&id).filter(|running| running.wants_room())?;
+        let (first, launch) = (self.machine.random.index(self.sms.len()), &running.grid.launch);
+        let order = (first..self.sms.len()).chain(0..first);
+        let sm = order
+            .filter(|&sm| self.sms[sm].has_room(launch))
+            .min_by_key(|&sm| self.sms[sm].warps)?;
+        match Block::new(&running.grid, running.order.take(), &mut self.machine) {
+            Ok(block) => {
+                self.sms[sm].add(block, launch);
+                running.resident += 1;
+            }
+            Err(fault) => self.fail_context_of(id, &fault),
+        }
+        Some(())
+    }
+
+    fn run_round(&mut self) {
+        let (mut longest, mut working) = (0, false);
+        let first = self.machine.random.index(self.sms.len());
+        for sm in (first..self.sms.len()).chain(0..first) {
+            let shift = self.run_shift(sm);
+            longest = longest.max(shift.executed);
+            working |= shift.executed > shift.polls * WAITING_LOOP;
+        }
+        self.advance_to(self.machine.now + u64::from(longest));
+        let now = self.machine.now;
+        if self.machine.memory.take_written() || self.changed {
+            self.pace = Pace::starting(now);
+        } else if !working && !self.running.is_empty() {
+            let blocks = self.sms.iter().flat_map(|sm| &sm.blocks);
+            let next =
+                blocks.map(Block::runnable_from).fold(self.machine.memory.next_due(), u64::min);
+            self.advance_to(now + self.pace.wait(now, next.saturating_sub(now), &self.mailbox));
+        }
+        let stalled = self.pace.stalled_for();
+        self.mailbox.report(self.machine.now, stalled);
+        if stalled >= self.options.stall_limit
+            && let Some(block) = self.sms.iter().flat_map(|sm| &sm.blocks).next()
+        {
+            let reason = format!("nothing was written for {:?}", self.options.stall_limit);
+            let fault = block.stuck(&reason, &self.running[&block.grid].grid);
+            self.fail(&fault, |_| true);
+        }
+    }
+
+    fn run_shift(&mut self, sm: usize) -> Shift {
+        let mut shift = Shift { sm, ..Shift::default() };
+        while shift.executed < self.temperament.shift {
+            let (now, random) =
+                (self.machine.now + u64::from(shift.executed), &mut self.machine.random);
+            let Some(index) = self.sms[sm].choose_runnable(now, random) else { break };
+            let slice = 1 + random.below(self.temperament.longest_slice.into()) as u32;
+            let until = self.temperament.shift.min(shift.executed + slice);
+            let block = &mut self.sms[sm].blocks[index];
+            let id = block.grid;
+            let running = self.running.get_mut(&id).expect("a resident block's grid is running");
+            if let Err(fault) = block.run(&mut running.grid, &mut self.machine, &mut shift, until) {
+                self.fail_context_of(id, &fault);
+            } else if block.has_ended() {
+                self.sms[sm].remove(index, &running.grid.launch).retire(&mut self.machine);
+                (running.resident, self.changed) = (running.resident - 1, true);
+                if running.resident == 0 && running.order.started == running.order.count {
+                    self.finish(id, Ok(()), self.machine.now + u64::from(shift.executed));
+                }
+            } else if let Some(pause) = self.temperament.pause(&mut self.machine.random) {
+                block.pause(now + pause);
+            }
+        }
+        shift
+    }
+
+    fn finish(&mut self, id: u64, result: Result<(), Fault>, at: u64) {
+        let Some(Running { grid, done, .. }) = self.running.remove(&id) else { return };
+        for sm in &mut self.sms {
+            while let Some(index) = sm.blocks.iter().position(|block| block.grid == id) {
+                sm.remove(index, &grid.launch).retire(&mut self.machine);
+            }
+        }
+        // Delayed stores point into memory that the grid keeps alive.
+        self.machine.memory.write_all_back();
+        self.machine.latest_reading = self.machine.latest_reading.max(at);
+        self.mailbox.report(self.machine.latest_reading, Duration::ZERO);
+        self.changed = true;
+        done(Completion { result, printed: { grid }.printed });
+    }
+
+    fn fail_context_of(&mut self, id: u64, fault: &Fault) {
+        let memory = self.running[&id].grid.launch.memory.clone();
+        self.fail(fault, |launch| Arc::ptr_eq(&launch.memory, &memory));
+    }
+
+    fn fail(&mut self, fault: &Fault, affected: impl Fn(&Launch) -> bool) {
+        let running = self.running.iter().filter(|(_, running)| affected(&running.grid.launch));
+        for id in running.map(|(&id, _)| id).collect::<Vec<_>>() {
+            self.finish(id, Err(fault.clone()), self.machine.now);
+        }
+        let (failed, spared) = self.queued.drain(..).partition(|(launch, _)| affected(launch));
+        self.queued = spared;
+        for (_, done) in failed {
+            done(Completion { result: Err(fault.clone()), printed: Vec::new() });
+        }
+    }
+}
