@@ -16,4 +16,6 @@ compile_error!("warpshim runs on x86-64 Linux with glibc");
 
 mod driver;
 mod interpose;
+mod master;
 mod route;
+mod tracked;

@@ -1,9 +1,15 @@
 //! The real libraries' functions.
 
 mod api;
+mod compiler;
 mod generated_table;
+mod handles;
 pub mod linker;
+mod raw;
 
 pub use api::{Api, Library, family_of};
+pub use compiler::compile;
 pub use generated_table::TABLE_VERSION;
 pub(crate) use generated_table::api_table;
+pub use handles::{CodeLibrary, Context, Device, Event, Function, Module, Stream, pin, version};
+pub use raw::{Error, NOT_READY, Result, SUCCESS, Status};

@@ -21,7 +21,7 @@ pub enum Class {
 }
 
 /// Families that neither queue work nor wait for any, and change nothing that the shim follows.
-/// Queries about a kernel are not among them, because they may load its module.
+/// Most queries about a kernel are not among them, because they may load its module.
 const HARMLESS: &[&str] = &[
     "cuCtxGetApiVersion",
     "cuCtxGetCurrent",
@@ -30,6 +30,9 @@ const HARMLESS: &[&str] = &[
     "cuCtxGetId",
     "cuCtxGetLimit",
     "cuCtxGetStreamPriorityRange",
+    "cuCtxPopCurrent",
+    "cuCtxPushCurrent",
+    "cuCtxSetCurrent",
     "cuDeviceCanAccessPeer",
     "cuDeviceComputeCapability",
     "cuDeviceGet",
@@ -42,8 +45,10 @@ const HARMLESS: &[&str] = &[
     "cuDevicePrimaryCtxGetState",
     "cuDeviceTotalMem",
     "cuDriverGetVersion",
+    "cuFuncGetName",
     "cuGetErrorName",
     "cuGetErrorString",
+    "cuKernelGetName",
     "cuMemGetAddressRange",
     "cuMemHostGetDevicePointer",
     "cuMemHostGetFlags",

@@ -1,44 +1,84 @@
-//! The order of things for each call.
+//! The order of things for each call: settle the shim's pending work, choose between the master and
+//! the driver, and keep what is tracked true.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+mod background;
+mod caller;
+mod launch;
+pub mod lifetimes;
+mod wait;
 
-use warpshim_common::{NativeReason, Report, SealReason};
+use warpshim_common::{Report, SealReason};
 
-static LAUNCHES: AtomicU64 = AtomicU64::new(0);
-static COPIES: AtomicU64 = AtomicU64::new(0);
-static COLLECTIVES: AtomicU64 = AtomicU64::new(0);
+pub use crate::master::{Arguments, Launch};
+pub use launch::{forward_launch, launch};
+pub use wait::{query_stream, synchronize_context, synchronize_stream};
+
+use crate::driver::Status;
+use crate::master::{self, Launcher};
+use crate::tracked::threads;
 
 /// Once in each process, after its first successful `cuInit`.
-pub fn start() {}
+pub fn start() {
+    extern "C" fn in_forked_child() {
+        master::switch_off();
+        master::disown();
+    }
+    // SAFETY: the handler only stores to atomics, and the library is never unloaded.
+    if unsafe { libc::pthread_atfork(None, None, Some(in_forked_child)) } == 0 {
+        master::switch_on();
+    }
+}
 
 /// Before a call that may queue work or wait. Calls nest, and may precede [`start`].
-pub fn enter(_reason: SealReason) {}
+pub fn enter(reason: SealReason) {
+    let caller = caller::current();
+    caller.break_run();
+    settle(caller, reason);
+}
 
-/// After such a call, with the driver's status.
-pub fn leave(_status: u32) {}
+/// After such a call.
+pub fn leave(_status: Status) {
+    caller::current().thread.leave();
+}
 
-pub fn launch(_per_thread: bool, forward: impl FnOnce() -> u32) -> u32 {
-    LAUNCHES.fetch_add(1, Relaxed);
-    forward()
+/// Enters the driver, behind every task that has been queued.
+fn settle(caller: &Launcher, reason: SealReason) {
+    caller.thread.enter();
+    if master::needs_settling() {
+        master::settle(caller.thread, reason);
+    }
+}
+
+/// Makes a call between [`enter`] and [`leave`].
+fn carefully(reason: SealReason, call: impl FnOnce() -> Status) -> Status {
+    enter(reason);
+    let status = call();
+    leave(status);
+    status
 }
 
 pub fn count_copy() {
-    COPIES.fetch_add(1, Relaxed);
+    caller::current().thread.counters.copies.count();
 }
 
 pub fn count_collective() {
-    COLLECTIVES.fetch_add(1, Relaxed);
+    caller::current().thread.counters.collectives.count();
 }
 
 /// Calls may pass unseen from here on. May precede [`start`].
-pub fn lose_track() {}
+pub fn lose_track() {
+    master::switch_off();
+    master::seal_all(caller::current().thread, SealReason::OtherCall);
+}
 
 /// At exit, before the driver's teardown.
 pub fn finish() -> Report {
+    master::switch_off();
+    master::seal_all(caller::current().thread, SealReason::Exit);
+    // The compiler must not be running when the driver's own exit handlers do.
+    drop(master::begin_teardown());
+
     let mut report = Report::default();
-    report.launches.native = LAUNCHES.load(Relaxed);
-    report.native_reasons.insert(NativeReason::MasterOff, report.launches.native);
-    report.copies.native = COPIES.load(Relaxed);
-    report.collectives.forwarded = COLLECTIVES.load(Relaxed);
+    threads::all().for_each(|thread| thread.counters.add_to(&mut report));
     report
 }

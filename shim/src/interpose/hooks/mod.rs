@@ -1,13 +1,17 @@
 //! The functions whose arguments the shim reads. A hook decodes, calls one function and encodes.
 
+mod code;
+mod contexts;
 mod launch;
 mod startup;
+mod streams;
 
 use super::hook::Hook;
 use crate::driver::Api;
 use crate::driver::linker::Address;
 
-const FILES: &[&[&[Hook]]] = &[launch::HOOKS, startup::HOOKS];
+const FILES: &[&[&[Hook]]] =
+    &[code::HOOKS, contexts::HOOKS, launch::HOOKS, startup::HOOKS, streams::HOOKS];
 
 pub fn of(api: Api) -> Option<Address> {
     let mut hooks = FILES.iter().copied().flatten().copied().flatten();

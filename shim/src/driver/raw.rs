@@ -1,0 +1,98 @@
+//! The signatures of the driver's functions that the shim calls on its own account.
+
+#![allow(non_snake_case, clippy::too_many_arguments)]
+
+use std::ffi::{c_char, c_int, c_uint, c_void};
+
+use super::linker::Address;
+use super::{Api, Context, Device, Event, Function, Module, Stream};
+
+/// A `CUresult`. It stays an integer, since a newer driver has newer ones.
+pub type Status = u32;
+
+pub const SUCCESS: Status = 0;
+pub const NOT_READY: Status = 600;
+const NOT_SUPPORTED: Status = 801;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{} gave error {status}", api.name())]
+pub struct Error {
+    pub api: Api,
+    pub status: Status,
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+macro_rules! functions {
+    ($(fn $name:ident($($argument:ident: $type:ty),* $(,)?);)*) => {$(
+        /// # Safety
+        ///
+        /// As for the driver's function.
+        #[inline]
+        pub unsafe fn $name($($argument: $type),*) -> Result<()> {
+            type Real = unsafe extern "C" fn($($type),*) -> Status;
+            let status = Api::$name.address().map_or(NOT_SUPPORTED, |address| {
+                // SAFETY: this is the signature in cuda.h, and the caller vouches for the rest.
+                unsafe { std::mem::transmute::<Address, Real>(address)($($argument),*) }
+            });
+            if status == SUCCESS { Ok(()) } else { Err(Error { api: Api::$name, status }) }
+        }
+    )*};
+}
+
+functions! {
+    fn cuDriverGetVersion(version: *mut c_int);
+    fn cuDeviceGetAttribute(value: *mut c_int, attribute: c_uint, device: Device);
+    fn cuDevicePrimaryCtxGetState(device: Device, flags: *mut c_uint, active: *mut c_int);
+
+    fn cuCtxGetCurrent(context: *mut Context);
+    fn cuCtxSetCurrent(context: Context);
+    fn cuCtxGetDevice(device: *mut Device);
+    fn cuCtxGetFlags(flags: *mut c_uint);
+
+    fn cuStreamCreate(stream: *mut Stream, flags: c_uint);
+    fn cuStreamQuery(stream: Stream);
+    fn cuStreamIsCapturing(stream: Stream, status: *mut c_uint);
+    fn cuThreadExchangeStreamCaptureMode(mode: *mut c_uint);
+
+    fn cuEventCreate(event: *mut Event, flags: c_uint);
+    fn cuEventRecord(event: Event, stream: Stream);
+    fn cuEventQuery(event: Event);
+
+    fn cuMemHostRegister_v2(start: *const c_void, bytes: usize, flags: c_uint);
+    fn cuMemHostGetDevicePointer_v2(address: *mut u64, start: *const c_void, flags: c_uint);
+
+    fn cuLinkCreate_v2(
+        count: c_uint, options: *mut c_uint, values: *mut usize, link: *mut *mut c_void,
+    );
+    fn cuLinkAddData_v2(
+        link: *mut c_void, kind: c_uint, data: *const c_void, bytes: usize, name: *const c_char,
+        count: c_uint, options: *mut c_uint, values: *mut usize,
+    );
+    fn cuLinkComplete(link: *mut c_void, cubin: *mut *const u8, bytes: *mut usize);
+    fn cuLinkDestroy(link: *mut c_void);
+
+    fn cuModuleLoadData(module: *mut Module, image: *const c_void);
+    fn cuModuleUnload(module: Module);
+    fn cuModuleGetFunction(function: *mut Function, module: Module, name: *const c_char);
+    fn cuModuleGetGlobal_v2(
+        address: *mut u64, bytes: *mut usize, module: Module, name: *const c_char,
+    );
+
+    fn cuKernelGetFunction(function: *mut Function, kernel: Function);
+    fn cuFuncGetModule(module: *mut Module, function: Function);
+    fn cuFuncGetAttribute(value: *mut c_int, attribute: c_uint, function: Function);
+    fn cuFuncSetAttribute(function: Function, attribute: c_uint, value: c_int);
+    fn cuLaunchKernel(
+        function: Function, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint,
+        block_x: c_uint, block_y: c_uint, block_z: c_uint, shared_bytes: c_uint, stream: Stream,
+        parameters: *mut *mut c_void, extra: *mut *mut c_void,
+    );
+}
+
+/// Makes a call whose one result comes back through a pointer.
+#[inline]
+pub fn fetch<T: Default>(call: impl FnOnce(*mut T) -> Result<()>) -> Result<T> {
+    let mut value = T::default();
+    call(&raw mut value).map(|()| value)
+}

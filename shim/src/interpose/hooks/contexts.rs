@@ -1,0 +1,65 @@
+//! Contexts: their lives, and waits for them.
+
+use std::ffi::{c_int, c_uint, c_void};
+
+use warpshim_common::SealReason;
+
+use crate::driver::{Context, Device};
+use crate::interpose::Status;
+use crate::interpose::hook::hooks;
+use crate::route::{self, lifetimes};
+use crate::tracked::contexts;
+
+hooks! {
+    fn cuCtxCreate | cuCtxCreate_v2 (call; context: *mut Context, flags: c_uint, device: Device) {
+        create(context, || call.forward())
+    }
+
+    fn cuCtxCreate_v3(
+        call; context: *mut Context, affinities: *mut c_void, count: c_int, flags: c_uint,
+        device: Device,
+    ) {
+        create(context, || call.forward())
+    }
+
+    fn cuCtxCreate_v4(
+        call; context: *mut Context, parameters: *mut c_void, flags: c_uint, device: Device,
+    ) {
+        create(context, || call.forward())
+    }
+
+    fn cuCtxDestroy | cuCtxDestroy_v2 (call; context: Context) {
+        lifetimes::destroy_context(context, || call.forward())
+    }
+
+    fn cuDevicePrimaryCtxReset | cuDevicePrimaryCtxReset_v2 (call; device: Device) {
+        lifetimes::reset_primary_context(device, || call.forward())
+    }
+
+    fn cuDevicePrimaryCtxRelease | cuDevicePrimaryCtxRelease_v2 (call; device: Device) {
+        lifetimes::release_primary_context(device, || call.forward())
+    }
+
+    fn cuCtxDetach(call; context: Context) {
+        lifetimes::detach_context(|| call.forward())
+    }
+
+    fn cuGreenCtxCreate(
+        call; context: *mut c_void, resources: *mut c_void, device: Device, flags: c_uint,
+    ) {
+        lifetimes::leave_unfollowed("green contexts", || call.forward())
+    }
+
+    fn cuCtxSynchronize(call) {
+        route::synchronize_context(Context::NONE, || call.forward())
+    }
+
+    fn cuCtxSynchronize_v2(call; context: Context) {
+        route::synchronize_context(context, || call.forward())
+    }
+}
+
+fn create(context: *mut Context, forward: impl FnOnce() -> Status) -> Status {
+    // SAFETY: the driver has written it.
+    lifetimes::create(SealReason::OtherCall, forward, || contexts::created(unsafe { *context }))
+}

@@ -1,0 +1,59 @@
+//! Streams: their lives, their captures, and waits for them.
+
+use std::ffi::{c_int, c_uint, c_void};
+
+use warpshim_common::SealReason::OtherCall;
+
+use crate::driver::Stream;
+use crate::interpose::hook::hooks;
+use crate::route::{self, lifetimes};
+use crate::tracked::streams;
+
+hooks! {
+    fn cuStreamCreate(call; stream: *mut Stream, flags: c_uint) {
+        // SAFETY: the driver has written it.
+        lifetimes::create(OtherCall, || call.forward(), || streams::created(unsafe { *stream }))
+    }
+
+    fn cuStreamCreateWithPriority(call; stream: *mut Stream, flags: c_uint, priority: c_int) {
+        // SAFETY: the driver has written it.
+        lifetimes::create(OtherCall, || call.forward(), || streams::created(unsafe { *stream }))
+    }
+
+    fn cuStreamDestroy | cuStreamDestroy_v2 (call; stream: Stream) {
+        lifetimes::destroy_stream(stream, || call.forward())
+    }
+
+    fn cuStreamSynchronize | cuStreamSynchronize_ptsz (call; stream: Stream) {
+        route::synchronize_stream(stream.or_default(call.per_thread), || call.forward())
+    }
+
+    fn cuStreamQuery | cuStreamQuery_ptsz (call; stream: Stream) {
+        route::query_stream(stream.or_default(call.per_thread), || call.forward())
+    }
+
+    fn cuStreamBeginCapture | cuStreamBeginCapture_ptsz (call; stream: Stream) {
+        lifetimes::begin_capture(stream.or_default(call.per_thread), || call.forward())
+    }
+
+    fn cuStreamBeginCapture_v2 | cuStreamBeginCapture_v2_ptsz (call; stream: Stream, mode: c_uint) {
+        lifetimes::begin_capture(stream.or_default(call.per_thread), || call.forward())
+    }
+
+    fn cuStreamBeginCaptureToGraph | cuStreamBeginCaptureToGraph_ptsz (
+        call; stream: Stream, graph: *mut c_void, dependencies: *const c_void,
+        edges: *const c_void, count: usize, mode: c_uint,
+    ) {
+        lifetimes::begin_capture(stream.or_default(call.per_thread), || call.forward())
+    }
+
+    fn cuStreamEndCapture | cuStreamEndCapture_ptsz (call; stream: Stream, graph: *mut c_void) {
+        lifetimes::end_capture(stream.or_default(call.per_thread), || call.forward())
+    }
+
+    fn cuStreamBeginCaptureToCig | cuStreamBeginCaptureToCig_ptsz (
+        call; stream: Stream, parameters: *mut c_void,
+    ) {
+        lifetimes::leave_unfollowed("capture for graphics", || call.forward())
+    }
+}

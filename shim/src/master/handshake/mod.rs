@@ -1,0 +1,108 @@
+//! The host's half of a lane's handshake, by which each task runs exactly once although the master
+//! may close at any moment. `kernels/cuda/intake.cuh` has the device's half.
+
+use std::sync::atomic::{self, AtomicU64, Ordering};
+
+use warpshim_kernels::{CLOSING, FINAL, LaneControl, RUNNING, SEALED};
+
+#[cfg(test)]
+mod model;
+
+/// An atomic word. The model checker brings its own, so that it checks this very code.
+pub trait Word {
+    fn load(&self, order: Ordering) -> u64;
+    fn store(&self, value: u64, order: Ordering);
+    fn fetch_or(&self, bits: u64, order: Ordering) -> u64;
+    fn replace(&self, old: u64, new: u64, order: Ordering) -> bool;
+    fn fence();
+}
+
+macro_rules! implement_word {
+    ($word:ty, $fence:path) => {
+        impl Word for $word {
+            fn load(&self, order: Ordering) -> u64 {
+                self.load(order)
+            }
+            fn store(&self, value: u64, order: Ordering) {
+                self.store(value, order);
+            }
+            fn fetch_or(&self, bits: u64, order: Ordering) -> u64 {
+                self.fetch_or(bits, order)
+            }
+            fn replace(&self, old: u64, new: u64, order: Ordering) -> bool {
+                self.compare_exchange(old, new, order, Ordering::Relaxed).is_ok()
+            }
+            fn fence() {
+                $fence(Ordering::SeqCst);
+            }
+        }
+    };
+}
+#[cfg(test)]
+use implement_word;
+
+implement_word!(AtomicU64, atomic::fence);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Offer {
+    Taken,
+    Refused,
+    /// The master is closing; [`Control::verdict`] will tell whether it took the task.
+    InDoubt,
+}
+
+#[repr(transparent)]
+#[derive(Default)]
+pub struct Control<W = AtomicU64>(LaneControl<W>);
+
+impl<W: Word> Control<W> {
+    /// Readies the lane for a master that will find tasks from `start` to `tail`. The lane's last
+    /// master must have ended.
+    pub fn reopen(&self, start: u64, tail: u64) {
+        self.0.phase.0.store(0, Ordering::Relaxed);
+        // Pairs with `done` on a thread that still waits for the last master's tasks.
+        self.0.done.0.store(start, Ordering::Release);
+        // Pairs with the master's acquire of the tail.
+        self.0.tail.0.store(tail, Ordering::Release);
+    }
+
+    /// Offers the task that has been written from `tail` to `end`.
+    pub fn offer(&self, tail: u64, end: u64) -> Offer {
+        // Pairs with the master's acquire of the tail. It fails once anyone has sealed.
+        if !self.0.tail.0.replace(tail, end, Ordering::Release) {
+            return Offer::Refused;
+        }
+        // Pairs with the master's fence: it sees the new tail, or the load below sees it closing.
+        W::fence();
+        if self.has_closed_itself() { Offer::InDoubt } else { Offer::Taken }
+    }
+
+    /// Whether the closing master took the task that ends at `end`, once it has said.
+    pub fn verdict(&self, end: u64) -> Option<bool> {
+        let phase = self.0.phase.0.load(Ordering::Relaxed);
+        (phase & FINAL == FINAL).then_some(phase & !FINAL >= end)
+    }
+
+    /// Any thread may seal, at any time. Returns whether this call was the one that did.
+    pub fn seal(&self) -> bool {
+        self.0.tail.0.fetch_or(SEALED, Ordering::Relaxed) & SEALED == 0
+    }
+
+    pub fn is_sealed(&self) -> bool {
+        self.0.tail.0.load(Ordering::Relaxed) & SEALED != 0
+    }
+
+    pub fn has_started(&self) -> bool {
+        self.0.phase.0.load(Ordering::Relaxed) >= RUNNING
+    }
+
+    pub fn has_closed_itself(&self) -> bool {
+        self.0.phase.0.load(Ordering::Relaxed) >= CLOSING
+    }
+
+    /// Every task before this position has finished, and its writes are visible.
+    pub fn done(&self) -> u64 {
+        // Pairs with the master's release of `done`.
+        self.0.done.0.load(Ordering::Acquire)
+    }
+}

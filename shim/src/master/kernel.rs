@@ -1,0 +1,95 @@
+//! One kernel in one context, on its way from first launch to the master or to a refusal.
+
+use std::ffi::CString;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use cudarc::driver::sys::CUfunction_attribute::*;
+use warpshim_common::{NativeReason, info};
+use warpshim_kernels::MASTER_REGISTERS;
+use warpshim_ptx::{Body, Ineligible};
+
+use crate::driver::{self, Function};
+use crate::tracked::code::{Binding, Entry};
+
+pub struct Kernel {
+    pub entry: Arc<Entry>,
+    handle: Function,
+    /// The handle is a `CUkernel`.
+    is_contextless: bool,
+    launches: AtomicU32,
+    fate: OnceLock<Result<Resident, NativeReason>>,
+}
+
+/// A kernel that the loaded master holds.
+pub struct Resident {
+    pub body: Arc<Body>,
+    /// The body's index in this and every later master of the context.
+    pub slot: u16,
+    /// Where the body's variables are in the program's own module.
+    pub variables: Vec<u64>,
+    pub max_threads: u32,
+    pub max_dynamic_shared_bytes: u32,
+    /// It gives up neither registers nor plain barriers by being a body.
+    pub runs_at_full_speed: bool,
+}
+
+impl Kernel {
+    pub fn new(handle: Function, binding: Binding<Entry>) -> Self {
+        let (entry, is_contextless) = (binding.target, binding.context.is_none());
+        Self { entry, handle, is_contextless, launches: 0.into(), fate: OnceLock::new() }
+    }
+
+    /// `None` until the kernel is resident or refused.
+    #[inline]
+    pub fn fate(&self) -> Option<Result<&Resident, NativeReason>> {
+        self.fate.get().map(|fate| fate.as_ref().map_err(|reason| *reason))
+    }
+
+    /// Counts a launch, up to just past `limit`, and gives the count.
+    pub fn count_launch(&self, limit: u32) -> u32 {
+        let next = |launches| (launches <= limit).then(|| launches + 1);
+        self.launches.fetch_update(Relaxed, Relaxed, next).map_or(limit + 1, |before| before + 1)
+    }
+
+    pub fn refuse(&self, why: &Ineligible) {
+        info!("{:?} stays native: {why}", self.entry.name);
+        let _ = self.fate.set(Err(why.reason));
+    }
+
+    /// Lets launches of the kernel become tasks. Its module may be loaded lazily by this, so the
+    /// context must be idle.
+    pub fn admit(&self, body: Arc<Body>, slot: u16) {
+        match self.ask_driver(body, slot) {
+            Ok(resident) => {
+                info!("{:?} can be resident", self.entry.name);
+                let _ = self.fate.set(Ok(resident));
+            }
+            Err(why) => self.refuse(&why),
+        }
+    }
+
+    fn ask_driver(&self, body: Arc<Body>, slot: u16) -> Result<Resident, Ineligible> {
+        let invalid = |cause: driver::Error| Ineligible::new(NativeReason::Invalid, cause);
+        let function = match self.is_contextless {
+            true => self.handle.in_current_context().map_err(invalid)?,
+            false => self.handle,
+        };
+        let attribute = |attribute| function.attribute(attribute).map_err(invalid);
+        let address = |name: &String| {
+            let name = CString::new(name.as_str()).unwrap_or_default();
+            let address = function.module().and_then(|module| module.variable_address(&name));
+            address.map_err(|cause| Ineligible::new(NativeReason::Variable, cause))
+        };
+        Ok(Resident {
+            slot,
+            variables: body.variables.iter().map(address).collect::<Result<_, _>>()?,
+            max_threads: attribute(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?
+                .min(body.max_threads.unwrap_or(u32::MAX)),
+            max_dynamic_shared_bytes: attribute(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)?,
+            runs_at_full_speed: attribute(CU_FUNC_ATTRIBUTE_NUM_REGS)? <= MASTER_REGISTERS
+                && !body.uses_barrier,
+            body,
+        })
+    }
+}

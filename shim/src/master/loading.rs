@@ -1,0 +1,142 @@
+//! Loads a compiled master at a moment when that cannot hang.
+//!
+//! Loading code and pinning memory may wait for everything queued in the context, and that work may
+//! in turn be waiting for the caller. So they happen only while the context is known to be idle.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use cudarc::driver::sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+use warpshim_common::warn;
+use warpshim_kernels::{ARENA_BYTES, MASTER_ENTRY};
+
+use super::dispatcher::{Dispatcher, LoadedMaster};
+use super::seats::{Quiet, Seat};
+use super::site::Site;
+use super::spin::spin_until;
+use super::workshop::Build;
+use super::{self_test, switch};
+use crate::driver::{self, Module};
+use crate::tracked::threads::Thread;
+use crate::tracked::{lock, streams};
+
+/// A program that is bound by its launches leaves the GPU idle within microseconds.
+const PATIENCE: Duration = Duration::from_millis(1);
+const EAGER_PATIENCE: Duration = Duration::from_secs(2);
+/// After a wait in vain, the next is this many times its length away, and twice as far each time.
+const FIRST_REST: u32 = 8;
+const LONGEST_REST: u32 = 512;
+
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error(transparent)]
+    Driver(#[from] driver::Error),
+    #[error("too many contexts have masters")]
+    NoSeat,
+    #[error("the master failed its self-test: {0}")]
+    SelfTest(&'static str),
+}
+
+/// Where a build waits to be loaded.
+#[derive(Default)]
+pub struct Dock {
+    /// Lets a thread skip the lock; it guards no data.
+    has_build: AtomicBool,
+    waiting: Mutex<Option<Waiting>>,
+}
+
+struct Waiting {
+    build: Build,
+    next_wait: Instant,
+    rest: u32,
+}
+
+impl Dock {
+    /// A newer build holds all that an older one did.
+    pub fn deliver(&self, build: Build) {
+        *lock(&self.waiting) = Some(Waiting { build, next_wait: Instant::now(), rest: FIRST_REST });
+        self.has_build.store(true, Relaxed);
+    }
+
+    /// For a launch that needs the build: waits a little for the context to go idle, now and then.
+    pub fn load_soon(&self, site: &Site, thread: &Thread) {
+        if !self.has_build.load(Relaxed) {
+            return;
+        }
+        let patience = if switch::is_eager() { EAGER_PATIENCE } else { PATIENCE };
+        if self.claim_wait(patience) {
+            spin_until(patience, || self.load_if_idle(site, thread));
+        } else if switch::is_eager() {
+            self.load_if_idle(site, thread);
+        }
+    }
+
+    fn claim_wait(&self, patience: Duration) -> bool {
+        let (mut waiting, now) = (lock(&self.waiting), Instant::now());
+        let Some(waiting) = waiting.as_mut().filter(|it| it.next_wait <= now) else { return false };
+        waiting.next_wait = now + patience * waiting.rest;
+        waiting.rest = (waiting.rest * 2).min(LONGEST_REST);
+        true
+    }
+
+    /// Returns whether nothing is left to load.
+    pub fn load_if_idle(&self, site: &Site, thread: &Thread) -> bool {
+        if !self.has_build.load(Relaxed) {
+            return true;
+        }
+        let Ok(mut dispatcher) = site.dispatcher.try_lock() else { return false };
+        let Some(_quiet) = Quiet::begin(thread) else { return false };
+        if streams::is_any_capturing() || !switch::is_on() || site.is_gone() {
+            return false;
+        }
+        let is_idle = streams::is_context_idle(site.context);
+        if is_idle == Ok(false) {
+            return false;
+        }
+
+        let mut waiting = lock(&self.waiting);
+        self.has_build.store(false, Relaxed);
+        let Some(Waiting { build, .. }) = waiting.take() else { return true };
+        drop(waiting);
+        match is_idle.map_err(Failure::from).and_then(|_| load(site, &mut dispatcher, build)) {
+            Ok(()) => {}
+            Err(failure) => {
+                if let Failure::SelfTest(_) = failure {
+                    warn!("{failure}; this context's launches stay native");
+                }
+                site.give_up(&failure);
+            }
+        }
+        true
+    }
+}
+
+fn load(site: &Site, dispatcher: &mut Option<Dispatcher>, build: Build) -> Result<(), Failure> {
+    let module = Module::load(&build.cubin)?;
+    let function = module.function(MASTER_ENTRY)?;
+    function.set_attribute(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, ARENA_BYTES)?;
+    let master = LoadedMaster { module, function, blocks: site.gpu.crew };
+
+    let dispatcher = match dispatcher {
+        Some(dispatcher) => dispatcher,
+        None => {
+            let seat = Seat::take().ok_or(Failure::NoSeat)?;
+            dispatcher.insert(Dispatcher::new(site.context, seat, master)?)
+        }
+    };
+    // This is also the master's first launch, for which the driver may drain the GPU once more.
+    self_test::run(dispatcher, master, build.self_test)?.map_err(Failure::SelfTest)?;
+    let old = std::mem::replace(&mut dispatcher.master, master);
+    if old.module != module {
+        old.module.unload()?;
+    }
+
+    for tenant in build.tenants {
+        if tenant.kernel.fate().is_none() && !tenant.kernel.entry.code.is_unloaded() {
+            dispatcher.forget_timings(tenant.slot);
+            tenant.kernel.admit(tenant.body, tenant.slot);
+        }
+    }
+    Ok(())
+}

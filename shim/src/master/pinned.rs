@@ -1,0 +1,56 @@
+//! The memory that one context's masters share with the host.
+
+use std::cell::UnsafeCell;
+use std::ptr;
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use warpshim_kernels::{LANES, MAX_TASK_BYTES, RING_BYTES, self_test};
+
+use super::handshake::Control;
+
+/// Most kernels in a master. Its compile time grows with them.
+pub const MAX_BODIES: usize = 256;
+
+/// A task that wraps is written in one piece, into the slack at the end, and moved from there.
+#[repr(C, align(128))]
+pub struct Ring(pub UnsafeCell<[u8; RING_BYTES + MAX_TASK_BYTES]>);
+
+// SAFETY: only the ring's `Lane` touches the bytes on the host, through `&mut self`.
+unsafe impl Sync for Ring {}
+
+#[repr(C, align(4096))]
+pub struct Pinned {
+    pub controls: [Control; LANES],
+    pub timings: [AtomicU64; MAX_BODIES],
+    pub self_test_values: [[AtomicU32; self_test::VALUES]; 2],
+    pub rings: [Ring; LANES],
+}
+
+impl Pinned {
+    /// The memory is ours and not the driver's, and is never unmapped. So a thread that seals or
+    /// waits cannot fault, even while the context is being destroyed under it.
+    pub fn map() -> Option<&'static Self> {
+        let (bytes, access) = (size_of::<Self>(), libc::PROT_READ | libc::PROT_WRITE);
+        // Shared, or a fork would make our next store move the page away from the device.
+        let kind = libc::MAP_SHARED | libc::MAP_ANONYMOUS;
+        // SAFETY: a new mapping is aligned to a page and zeroed, which is valid for every field.
+        unsafe {
+            let start = libc::mmap(ptr::null_mut(), bytes, access, kind, -1, 0);
+            (start != libc::MAP_FAILED).then(|| &*start.cast())
+        }
+    }
+}
+
+/// [`Pinned`] memory as one context's device sees it.
+#[derive(Clone, Copy)]
+pub struct Mapped {
+    pub host: &'static Pinned,
+    pub device_start: u64,
+}
+
+impl Mapped {
+    /// `part` lies within `self.host`.
+    pub fn device_address<T>(&self, part: &T) -> u64 {
+        self.device_start + (ptr::from_ref(part).addr() - ptr::from_ref(self.host).addr()) as u64
+    }
+}

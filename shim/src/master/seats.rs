@@ -1,0 +1,163 @@
+//! How any thread finds and seals the open masters, with no lock and no driver call.
+//!
+//! Each context with a master has a seat, and a bit in one word that every call reads after it has
+//! entered. A thread that opens a master sets its bit and then checks that no call has entered. So
+//! no call can reach the driver behind an open master and leave it open.
+
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::time::Duration;
+
+use warpshim_common::SealReason;
+
+use super::pinned::Pinned;
+use super::spin::spin_until;
+use crate::tracked::threads::{self, Inside, Thread};
+
+const SEATS: usize = 63;
+/// A master is being loaded, and counts on the GPU staying idle.
+const QUIET: u64 = 1 << SEATS;
+/// Far longer than a load or a launch takes, unless it is itself waiting for the caller.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// Pairs with `Thread::enter`, and is therefore sequentially consistent throughout.
+static ATTENTION: AtomicU64 = AtomicU64::new(0);
+static OPENERS: AtomicUsize = AtomicUsize::new(0);
+static PLACES: [Place; SEATS] = [const { Place::new() }; SEATS];
+
+struct Place {
+    is_taken: AtomicBool,
+    memory: OnceLock<Option<&'static Pinned>>,
+    /// Published by the place's bit in `ATTENTION`.
+    open_lane: AtomicUsize,
+}
+
+impl Place {
+    const fn new() -> Self {
+        let (is_taken, open_lane) = (AtomicBool::new(false), AtomicUsize::new(0));
+        Self { is_taken, memory: OnceLock::new(), open_lane }
+    }
+}
+
+/// A context's place, and the memory that goes with it.
+pub struct Seat {
+    index: usize,
+    pub memory: &'static Pinned,
+}
+
+impl Seat {
+    pub fn take() -> Option<Self> {
+        // Pairs with `drop`.
+        let index = PLACES.iter().position(|place| !place.is_taken.swap(true, Acquire))?;
+        Some(Self { index, memory: (*PLACES[index].memory.get_or_init(Pinned::map))? })
+    }
+
+    pub fn seal(&self, thread: &Thread, reason: SealReason) {
+        if ATTENTION.load(SeqCst) & 1 << self.index != 0 {
+            seal(self.index, thread, reason);
+        }
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        PLACES[self.index].is_taken.store(false, Release);
+    }
+}
+
+/// A thread that is about to launch a master, and was alone in the driver when it began.
+pub struct Opener<'a> {
+    pub epoch: u64,
+    _inside: Inside<'a>,
+}
+
+impl<'a> Opener<'a> {
+    pub fn begin(thread: &'a Thread) -> Option<Self> {
+        // Pairs with `await_openers`, in the way that `ATTENTION` pairs with an entry.
+        OPENERS.fetch_add(1, SeqCst);
+        let mut opener = Self { epoch: 0, _inside: thread.inside() };
+        opener.epoch = threads::epoch_if_alone()?;
+        Some(opener)
+    }
+
+    /// Makes `lane` the one that later calls seal. Returns false if a call has entered since
+    /// `begin`: it may have missed the lane, or wiped its bit while sealing the last one.
+    pub fn announce(&self, seat: &Seat, lane: usize) -> bool {
+        PLACES[seat.index].open_lane.store(lane, Relaxed);
+        ATTENTION.fetch_or(1 << seat.index, SeqCst);
+        threads::census().epoch == self.epoch
+    }
+}
+
+impl Drop for Opener<'_> {
+    fn drop(&mut self) {
+        OPENERS.fetch_sub(1, SeqCst);
+    }
+}
+
+/// For a thread that has entered to begin a capture, which must not record a master's launch.
+pub fn await_openers() {
+    spin_until(PATIENCE, || OPENERS.load(SeqCst) == 0);
+}
+
+/// While this lives, no other thread is inside the driver, and all masters are sealed.
+pub struct Quiet<'a>(#[expect(dead_code, reason = "held for its drop")] Inside<'a>);
+
+impl<'a> Quiet<'a> {
+    pub fn begin(thread: &'a Thread) -> Option<Self> {
+        let inside = thread.inside();
+        if ATTENTION.fetch_or(QUIET, SeqCst) & QUIET != 0 {
+            return None;
+        }
+        let quiet = Self(inside);
+        threads::epoch_if_alone()?;
+        seal_all(thread, SealReason::Module);
+        Some(quiet)
+    }
+}
+
+impl Drop for Quiet<'_> {
+    fn drop(&mut self) {
+        ATTENTION.fetch_and(!QUIET, SeqCst);
+    }
+}
+
+/// For a thread that has entered: whether it must [`settle`] before its call.
+#[inline(always)]
+pub fn needs_settling() -> bool {
+    ATTENTION.load(SeqCst) != 0
+}
+
+#[cold]
+pub fn settle(thread: &Thread, reason: SealReason) {
+    seal_all(thread, reason);
+    if !thread.is_nested() {
+        spin_until(PATIENCE, || ATTENTION.load(SeqCst) & QUIET == 0);
+    }
+}
+
+pub fn seal_all(thread: &Thread, reason: SealReason) {
+    let mut open = ATTENTION.load(SeqCst) & !QUIET;
+    while open != 0 {
+        seal(open.trailing_zeros() as usize, thread, reason);
+        open &= open - 1;
+    }
+}
+
+/// A forked child shares the lanes with its parent, and must leave them alone.
+pub fn disown() {
+    ATTENTION.store(0, SeqCst);
+}
+
+fn seal(index: usize, thread: &Thread, reason: SealReason) {
+    let place = &PLACES[index];
+    let Some(Some(memory)) = place.memory.get() else { return };
+    let control = &memory.controls[place.open_lane.load(Relaxed)];
+    if control.seal() {
+        let reason = if control.has_closed_itself() { SealReason::Idle } else { reason };
+        thread.counters.seals(reason).count();
+    }
+    // Only now, so that whoever finds the bit clear knows the lane to be sealed.
+    ATTENTION.fetch_and(!(1 << index), SeqCst);
+}

@@ -1,0 +1,66 @@
+//! Whether the master may be used in this process, and how eagerly.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32};
+
+use warpshim_common::{MasterMode, info, settings};
+
+/// Set by tools that serialise, replay or attribute kernels, or change which code the driver runs.
+const TOOL_VARIABLES: &[&str] = &[
+    "CUDA_LAUNCH_BLOCKING",
+    "CUDA_FORCE_PTX_JIT",
+    "CUDA_FORCE_JIT",
+    "CUDA_INJECTION64_PATH",
+    "CUDA_ENABLE_COREDUMP_ON_EXCEPTION",
+    "CUDA_DEVICE_WAITS_ON_EXCEPTION",
+    "NV_COMPUTE_PROFILER_PERFWORKS_DIR",
+    "NV_NSIGHT_INJECTION_PORT_BASE",
+    "NV_SANITIZER_INJECTION_PORT_BASE",
+    "NSYS_PROFILING_SESSION_ID",
+];
+
+/// Most threads in a narrow launch, or zero while the master is off.
+static NARROW_THREADS: AtomicU32 = AtomicU32::new(0);
+static IS_OFF_FOR_GOOD: AtomicBool = AtomicBool::new(false);
+
+/// After `cuInit`. Does nothing where the settings, a tool or an earlier [`switch_off`] say no.
+pub fn switch_on() {
+    if settings().master == MasterMode::Off {
+        return;
+    }
+    if let Some(tool) = watching_tool() {
+        return info!("the master is off because of {tool}");
+    }
+    // Pairs with `switch_off`: one of the two stores zero last.
+    NARROW_THREADS.store(settings().narrow_threads, SeqCst);
+    if IS_OFF_FOR_GOOD.load(SeqCst) {
+        NARROW_THREADS.store(0, SeqCst);
+    }
+}
+
+/// Takes no lock and touches no lane, so it is safe anywhere, also in a forked child.
+pub fn switch_off() {
+    IS_OFF_FOR_GOOD.store(true, SeqCst);
+    NARROW_THREADS.store(0, SeqCst);
+}
+
+#[inline(always)]
+pub fn narrow_threads() -> u32 {
+    NARROW_THREADS.load(Relaxed)
+}
+
+pub fn is_on() -> bool {
+    NARROW_THREADS.load(SeqCst) != 0
+}
+
+pub fn is_eager() -> bool {
+    settings().master == MasterMode::Always
+}
+
+fn watching_tool() -> Option<&'static str> {
+    let is_set = |name: &&str| std::env::var_os(name).is_some_and(|it| !it.is_empty() && it != "0");
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let tracer = status.lines().find_map(|line| line.strip_prefix("TracerPid:"));
+    let debugger = tracer.is_some_and(|pid| pid.trim() != "0").then_some("a debugger");
+    TOOL_VARIABLES.iter().copied().find(is_set).or(debugger)
+}

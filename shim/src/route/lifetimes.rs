@@ -1,0 +1,122 @@
+//! Calls that make or end something that the master relies on.
+//!
+//! Tracking happens while the thread is still inside the call, so that no master opens or loads
+//! between the driver's change and ours. With the master off nothing is tracked, which also keeps a
+//! forked child away from the locks that it inherited.
+
+use warpshim_common::{SealReason, info};
+
+use super::{caller, carefully};
+use crate::driver::{Context, Device, SUCCESS, Status, Stream};
+use crate::master;
+use crate::tracked::code::{self, Container};
+use crate::tracked::contexts;
+use crate::tracked::streams::{self, StreamId};
+
+/// Makes a careful call, and then runs `track` if it succeeded.
+pub fn create(
+    reason: SealReason,
+    forward: impl FnOnce() -> Status,
+    track: impl FnOnce(),
+) -> Status {
+    carefully(reason, || {
+        let status = forward();
+        if status == SUCCESS && master::is_on() {
+            track();
+        }
+        status
+    })
+}
+
+/// Runs `prepare`, and then makes a careful call.
+fn prepared(
+    reason: SealReason,
+    prepare: impl FnOnce(),
+    forward: impl FnOnce() -> Status,
+) -> Status {
+    carefully(reason, || {
+        if master::is_on() {
+            prepare();
+        }
+        forward()
+    })
+}
+
+/// Handles are forgotten first, since another thread may be given the same one at once.
+pub fn unload(container: Container, forward: impl FnOnce() -> Status) -> Status {
+    prepared(SealReason::Module, || code::forget(container), forward)
+}
+
+pub fn destroy_stream(stream: Stream, forward: impl FnOnce() -> Status) -> Status {
+    let forget = || {
+        master::await_drained_masters();
+        streams::forget(stream);
+    };
+    prepared(SealReason::OtherCall, forget, forward)
+}
+
+pub fn destroy_context(context: Context, forward: impl FnOnce() -> Status) -> Status {
+    may_end_context(forward, || Some(context))
+}
+
+pub fn reset_primary_context(device: Device, forward: impl FnOnce() -> Status) -> Status {
+    may_end_context(forward, || contexts::primary_of(device))
+}
+
+/// Only the last release ends the context.
+pub fn release_primary_context(device: Device, forward: impl FnOnce() -> Status) -> Status {
+    may_end_context(forward, || {
+        contexts::primary_of(device).filter(|_| device.has_primary_context() != Ok(true))
+    })
+}
+
+/// This old call ends the context if nothing else is attached, and there is no way to ask.
+pub fn detach_context(forward: impl FnOnce() -> Status) -> Status {
+    let _teardown = master::is_on().then(master::begin_teardown);
+    leave_unfollowed("cuCtxDetach", forward)
+}
+
+fn may_end_context(
+    forward: impl FnOnce() -> Status,
+    ended: impl FnOnce() -> Option<Context>,
+) -> Status {
+    let _teardown = master::is_on().then(master::begin_teardown);
+    create(SealReason::OtherCall, forward, || {
+        if let Some(context) = ended() {
+            master::forget_context(context);
+            contexts::forget(context);
+        }
+    })
+}
+
+/// For a call that makes contexts or streams whose work we could not account for.
+pub fn leave_unfollowed(what: &str, forward: impl FnOnce() -> Status) -> Status {
+    create(SealReason::OtherCall, forward, || {
+        info!("the master is off because the program uses {what}");
+        super::lose_track();
+    })
+}
+
+pub fn begin_capture(stream: Stream, forward: impl FnOnce() -> Status) -> Status {
+    let begin = || {
+        if master::is_on() {
+            master::await_openers();
+        }
+        forward()
+    };
+    create(SealReason::Graph, begin, || streams::capture_began(id_of(stream)))
+}
+
+pub fn end_capture(stream: Stream, forward: impl FnOnce() -> Status) -> Status {
+    carefully(SealReason::Graph, || {
+        let status = forward();
+        if master::is_on() {
+            streams::capture_may_have_ended(id_of(stream));
+        }
+        status
+    })
+}
+
+fn id_of(stream: Stream) -> StreamId {
+    StreamId::new(stream, caller::current().thread)
+}

@@ -1,0 +1,34 @@
+//! What the program has made and is doing: threads, contexts, streams, captures and code.
+//!
+//! Each lock here is held for a map operation and never across a driver call.
+
+pub mod code;
+pub mod contexts;
+mod counters;
+mod image;
+pub mod streams;
+pub mod threads;
+
+pub use counters::Counters;
+pub use image::Load;
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+static GENERATION: AtomicU64 = AtomicU64::new(0);
+
+/// Changes whenever a function's or context's handle changes its meaning, so that threads may cache
+/// what they learned about one. The program itself orders a handle's use after its creation.
+#[inline(always)]
+pub fn generation() -> u64 {
+    GENERATION.load(Relaxed)
+}
+
+fn begin_generation() {
+    GENERATION.fetch_add(1, Relaxed);
+}
+
+/// A panic switches the master off, so what it left half done is never acted on.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,117 @@
+//! Which threads are inside the driver, and how many calls they have made.
+//!
+//! Each thread writes only its own record. Records are never freed; a new thread takes over one
+//! that was left. The list has no lock, because a forked child may inherit it at any moment.
+
+use std::ptr;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
+
+use super::Counters;
+
+/// The low bits of `Thread::calls` hold the depth of nested calls, and the rest count entries.
+const DEPTH_BITS: u32 = 16;
+const DEPTH: u64 = (1 << DEPTH_BITS) - 1;
+
+static FIRST: AtomicPtr<Thread> = AtomicPtr::new(ptr::null_mut());
+
+#[derive(Default)]
+#[repr(align(128))]
+pub struct Thread {
+    calls: AtomicU64,
+    pub counters: Counters,
+    serial: AtomicU64,
+    is_vacant: AtomicBool,
+    next: AtomicPtr<Thread>,
+}
+
+impl Thread {
+    pub fn claim() -> &'static Self {
+        static SERIALS: AtomicU64 = AtomicU64::new(1);
+        // Pairs with `vacate`.
+        let vacant =
+            all().find(|it| it.is_vacant.load(Relaxed) && it.is_vacant.swap(false, Acquire));
+        let thread = vacant.unwrap_or_else(Self::add);
+        thread.serial.store(SERIALS.fetch_add(1, Relaxed), Relaxed);
+        thread
+    }
+
+    fn add() -> &'static Self {
+        let thread: &Self = Box::leak(Box::default());
+        // Ordered like an entry, so that a census that misses this thread precedes its first call.
+        let _ = FIRST.fetch_update(SeqCst, Acquire, |first| {
+            thread.next.store(first, Relaxed);
+            Some(ptr::from_ref(thread).cast_mut())
+        });
+        thread
+    }
+
+    pub fn vacate(&self) {
+        // A cancelled thread never returned from its call.
+        self.calls.fetch_and(!DEPTH, Release);
+        self.is_vacant.store(true, Release);
+    }
+
+    /// Tells this thread from all others, past and present.
+    pub fn serial(&self) -> u64 {
+        self.serial.load(Relaxed)
+    }
+
+    /// Pairs with [`census`]. One side announces a master and then counts; the other enters and then
+    /// looks for masters. So at least one of them sees the other.
+    #[inline(always)]
+    pub fn enter(&self) {
+        self.calls.fetch_add((1 << DEPTH_BITS) + 1, SeqCst);
+    }
+
+    #[inline(always)]
+    pub fn leave(&self) {
+        // Pairs with `census`, which then sees all that the call tracked.
+        self.calls.store(self.calls.load(Relaxed) - 1, Release);
+    }
+
+    /// Enters until the result is dropped.
+    pub fn inside(&self) -> Inside<'_> {
+        self.enter();
+        Inside(self)
+    }
+
+    pub fn is_nested(&self) -> bool {
+        self.calls.load(Relaxed) & DEPTH > 1
+    }
+}
+
+pub struct Inside<'a>(&'a Thread);
+
+impl Drop for Inside<'_> {
+    fn drop(&mut self) {
+        self.0.leave();
+    }
+}
+
+pub fn all() -> impl Iterator<Item = &'static Thread> {
+    // SAFETY: records are leaked, and were complete before the store that linked them.
+    let follow = |link: &AtomicPtr<Thread>| unsafe { link.load(SeqCst).as_ref() };
+    std::iter::successors(follow(&FIRST), move |thread| follow(&thread.next))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Census {
+    /// Calls ever begun. While it stands still, nothing new reaches the driver.
+    pub epoch: u64,
+    /// Calls in progress.
+    pub inside: u64,
+}
+
+pub fn census() -> Census {
+    all().fold(Census { epoch: 0, inside: 0 }, |sum, thread| {
+        let calls = thread.calls.load(SeqCst);
+        Census { epoch: sum.epoch + (calls >> DEPTH_BITS), inside: sum.inside + (calls & DEPTH) }
+    })
+}
+
+/// For a thread that is inside: the epoch, if no other call is in progress.
+pub fn epoch_if_alone() -> Option<u64> {
+    let census = census();
+    (census.inside == 1).then_some(census.epoch)
+}
