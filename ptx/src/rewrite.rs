@@ -1,6 +1,6 @@
 //! The order of the passes.
 
-use crate::analysis::Analysis;
+use crate::analysis::{Analysis, Fusion};
 use crate::body::{Body, target_of};
 use crate::image::Options;
 use crate::ineligible::Result;
@@ -20,7 +20,7 @@ pub fn rewrite(
     assemble: Assemble,
 ) -> Result<Body> {
     let kernel = extract_kernel(module, kernel)?;
-    let unfused = lower(&pin_floats(&kernel, Fusion::NONE)?)?;
+    let unfused = lower(&pin_floats(&kernel, Fusion::Never)?)?;
     if !options.fuse_floats || !has_loose_floats(&kernel) {
         return Ok(unfused);
     }

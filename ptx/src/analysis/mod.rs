@@ -2,10 +2,12 @@
 
 mod dependence;
 mod flow;
+mod products;
 mod registers;
 mod sync_point;
 
 pub use flow::Flow;
+pub use products::{Fusion, Term, fused_terms, is_loose};
 pub use registers::{Registers, destination};
 pub use sync_point::SyncPoint;
 

@@ -3,7 +3,8 @@
 
 use warpshim_common::NativeReason;
 
-use super::pin_floats::{Fusion, pin_floats};
+use super::pin_floats::pin_floats;
+use crate::analysis::Fusion;
 use crate::image::Options;
 use crate::image::cubin::same_machine_code;
 use crate::ineligible::{Result, refuse};
@@ -24,7 +25,7 @@ pub fn confirm_floats(
         return refuse(NativeReason::CompileFailed, "the kernel does not assemble alone");
     };
     let mut tried = Vec::new();
-    for fusion in [1, 5, 9, 17, 21, 25, 3, 7, 11, 19, 23, 27, 0].map(Fusion) {
+    for fusion in [Fusion::WithinBlocks, Fusion::AcrossBlocks, Fusion::Never] {
         let pinned = pin_floats(kernel, fusion)?;
         let text = text(pinned.to_module(), options, newest);
         if !tried.contains(&text)

@@ -25,6 +25,6 @@ pub use emulate_exits::{Exits, emulate_exits};
 pub use extract_kernel::extract_kernel;
 pub use inline_calls::inline_calls;
 pub use lay_out_memory::lay_out_memory;
-pub use pin_floats::{Fusion, has_loose_floats, pin_floats};
+pub use pin_floats::{has_loose_floats, pin_floats};
 pub use promote_arguments::promote_arguments;
 pub use relocate_symbols::relocate_symbols;
