@@ -12,8 +12,8 @@ const POOR_TASKS: u64 = 8;
 const GOOD_TASKS: u64 = 16;
 const FIRST_LEAD_IN: u64 = 3;
 const LONGEST_LEAD_IN: u64 = 4096;
-/// Programs change phase, so the lead-in halves each time this many launches were passed over.
-const FORGIVE_EVERY: u64 = 4 * LONGEST_LEAD_IN;
+/// Programs change phase, so the lead-in starts afresh each time this many launches were passed over.
+const FORGIVE_EVERY: u64 = 8 * LONGEST_LEAD_IN;
 
 pub struct Pacing {
     stream: Cell<usize>,
@@ -66,7 +66,7 @@ impl Pacing {
         }
         self.passed_over.set(self.passed_over.get() + 1);
         if self.passed_over.get().is_multiple_of(FORGIVE_EVERY) {
-            self.lead_in.set(self.lead_in.get() / 2);
+            self.lead_in.set(FIRST_LEAD_IN);
         }
         false
     }
@@ -166,7 +166,7 @@ mod tests {
         let pacing = Pacing::adaptive();
         play(&pacing, 100_000, 1, THINK);
         assert_eq!(play(&pacing, 10, 20, COPY).resident, 0);
-        play(&pacing, 10_000, 20, COPY);
+        play(&pacing, 2_000, 20, COPY);
         assert_eq!(play(&pacing, 10, 20, COPY).resident, 200);
     }
 
