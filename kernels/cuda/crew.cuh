@@ -16,12 +16,13 @@ static_assert(BATCH_BYTES <= MASTER_THREADS * sizeof(uint4), "a block copies a b
 struct Call {
     uint32_t word;
 
-    static constexpr uint32_t DISMISSED = ~0u;
+    static constexpr uint32_t DISMISSAL = ~0u;
 
     // A block that was called answers before the next call, so the serial may wrap.
     __device__ Call next(uint32_t members, uint32_t bytes) const {
         return {((word >> 20) + 1) << 20 | members << 14 | bytes};
     }
+    __device__ bool is_dismissal() const { return word == DISMISSAL; }
     __device__ uint32_t members() const { return word >> 14 & 63; }
     __device__ uint32_t bytes() const { return word & 0x3fff; }
 };

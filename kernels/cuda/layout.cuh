@@ -9,6 +9,7 @@ constexpr uint32_t LANES = 16;
 constexpr uint32_t RING_BYTES = 128 << 10;
 constexpr uint32_t TASK_ALIGN = 16;
 constexpr uint32_t SHARED_ALIGN = 128;
+constexpr uint32_t TASK_BARRIERS = 14;
 constexpr uint32_t MAX_TASK_BYTES = 4144;
 
 constexpr uint64_t SEALED = 1;

@@ -16,7 +16,7 @@ use bytemuck::{Pod, Zeroable};
 /// - `block` and `thread` are linear indices in the task's grid and block. The lanes that pad a
 ///   partial warp have a `thread` past the block's last.
 /// - `shared` is the shared-space address of this task block's memory, aligned to [`SHARED_ALIGN`].
-/// - `barrier` is a hardware barrier (1 to 15) for this task block's warps alone, if it uses any.
+/// - `barrier` is a hardware barrier (1 to [`TASK_BARRIERS`]) for this task block's warps alone, if it uses any.
 ///
 /// All 32 lanes of a warp call it together. It returns once this thread has no further part to
 /// play in the task block's barriers and collectives.
@@ -29,8 +29,8 @@ pub const ARENA_BYTES: u32 = 48 << 10;
 /// Most bytes of parameters and variable addresses in a task.
 pub const MAX_PAYLOAD_BYTES: usize = 4096;
 pub const MAX_TASK_BYTES: usize = size_of::<TaskHeader>() + MAX_PAYLOAD_BYTES;
-/// Hardware barriers that a block of the master can lend to task blocks.
-pub const TASK_BARRIERS: u32 = 15;
+/// Hardware barriers that a block of the master can lend to task blocks. It keeps 0 and 15.
+pub const TASK_BARRIERS: u32 = 14;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]

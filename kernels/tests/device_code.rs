@@ -43,7 +43,7 @@ fn both_languages_lay_out_shared_memory_alike() {
         };
     }
     constants!(MASTER_THREADS LANES RING_BYTES TASK_ALIGN SHARED_ALIGN MAX_TASK_BYTES);
-    constants!(SEALED RUNNING CLOSING FINAL);
+    constants!(TASK_BARRIERS SEALED RUNNING CLOSING FINAL);
     layout!(LaneControl: tail phase done);
     layout!(MasterArguments: control ring timings start lane idle_nanoseconds age_nanoseconds);
     layout!(TaskHeader: bytes width body timed warps_per_block blocks_at_once shared_stride

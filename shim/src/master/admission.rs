@@ -80,6 +80,7 @@ impl<'a> Task<'a> {
         let shared_stride =
             if body.uses_shared { shared_bytes.next_multiple_of(SHARED_ALIGN) } else { 0 };
         let blocks_at_once = (MASTER_THREADS / WARP / warps_per_block)
+            .min(shape.blocks)
             .min(ARENA_BYTES.checked_div(shared_stride).unwrap_or(u32::MAX))
             .min(if body.uses_barrier { TASK_BARRIERS } else { u32::MAX });
         let bytes = size_of::<TaskHeader>() + body.payload_bytes() as usize;
