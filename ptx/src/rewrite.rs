@@ -41,8 +41,8 @@ fn lower(kernel: &Kernel) -> Result<Body> {
     let required_threads = dimensions(kernel.entry(), "reqntid");
     relocate_symbols(&mut code, kernel, &layout)?;
     drop_read_only_loads(&mut code);
-    compute_indices(&mut code, required_threads)?;
     emulate_exits(&mut code, exits)?;
+    compute_indices(&mut code, required_threads)?;
 
     let max_dimensions = dimensions(kernel.entry(), "maxntid");
     Ok(Body {

@@ -35,6 +35,12 @@ impl<'a> Cubin<'a> {
         Ok(Self { bytes, header, sections })
     }
 
+    /// The GPU that this is for.
+    pub fn sm(&self) -> u32 {
+        let shift = if self.header.e_ident.abi_version < ABI_WITH_NOTES { 0 } else { 8 };
+        self.header.e_flags(LittleEndian) >> shift & 0xFF
+    }
+
     /// The `.target` of the PTX that this was assembled from.
     pub fn source_sm(&self) -> Option<u32> {
         if self.header.e_ident.abi_version < ABI_WITH_NOTES {

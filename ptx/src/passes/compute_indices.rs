@@ -12,6 +12,9 @@ use crate::names::MARK;
 use crate::syntax::{Statement, Type};
 
 const AXES: [&str; 3] = ["x", "y", "z"];
+const DIVIDES: &str = "%$$divides";
+/// Always set, for earlier passes to use.
+pub const THREADS_PER_BLOCK: &str = "%$$ntid_all";
 
 /// Threads in a block, or blocks in a grid.
 struct Level {
@@ -50,7 +53,32 @@ fn stand_in(register: &str, axis: &str) -> String {
     format!("%{MARK}{register}_{axis}")
 }
 
+/// The divisions go behind the `ret` that `code` must end in. One test skips them all.
 pub fn compute_indices(code: &mut Code, required_threads: Option<[u32; 3]>) -> Result<()> {
+    let used = use_stand_ins(code);
+    let uses =
+        |register, axes: &[&str]| axes.iter().any(|axis| used.contains(&stand_in(register, axis)));
+    let (mut start, mut divisions) = (Vec::new(), Vec::new());
+    for (level, known_sizes) in [(THREADS, required_threads), (BLOCKS, None)] {
+        if level.size == THREADS.size || uses(level.index, &AXES) || uses(level.size, &AXES) {
+            start.extend(level.load_sizes(known_sizes)?);
+        }
+        if uses(level.index, &AXES) {
+            start.extend(level.assume_one_dimension()?);
+            divisions.extend(level.divide(uses(level.index, &AXES[1..]))?);
+        }
+    }
+    if !divisions.is_empty() {
+        start.splice(..0, ptx!(".reg .pred {DIVIDES}; mov.pred {DIVIDES}, 0;"));
+        start.extend(ptx!("@{DIVIDES} bra.uni $$divide; $$divided:"));
+        code.extend([ptx!("$$divide:"), divisions, ptx!("bra.uni $$divided;")].concat());
+    }
+    code.prepend(start);
+    Ok(())
+}
+
+/// Gives the stand-ins that are used.
+fn use_stand_ins(code: &mut Code) -> HashSet<String> {
     let mut used = HashSet::new();
     for instruction in code.instructions_mut().filter(|own| own.names().any(is_index)) {
         // Only special registers may be moved at half their width.
@@ -68,58 +96,60 @@ pub fn compute_indices(code: &mut Code, required_threads: Option<[u32; 3]>) -> R
             });
         }
     }
-    code.prepend(BLOCKS.compute(&used, None)?);
-    code.prepend(THREADS.compute(&used, required_threads)?);
-    Ok(())
+    used
 }
 
 impl Level {
-    fn compute(
-        &self,
-        used: &HashSet<String>,
-        known_sizes: Option<[u32; 3]>,
-    ) -> Result<Vec<Statement>> {
-        let Self { index, size, linear, offset } = self;
-        let [indices, sizes] =
-            [index, size].map(|register| AXES.map(|axis| stand_in(register, axis)));
-        let uses = |names: &[String]| names.iter().any(|name| used.contains(name));
-        let ([x, y, z], [nx, ny, nz]) = (&indices, &sizes);
-        let [all, flat, done] = ["all", "flat", "done"].map(|what| stand_in(index, what));
-        let done = &done[1..];
+    fn indices(&self) -> [String; 3] {
+        AXES.map(|axis| stand_in(self.index, axis))
+    }
 
-        let mut code = match known_sizes {
-            _ if !uses(&indices) && !uses(&sizes) => return Ok(Vec::new()),
+    fn sizes(&self) -> [String; 4] {
+        ["x", "y", "z", "all"].map(|axis| stand_in(self.size, axis))
+    }
+
+    fn load_sizes(&self, known: Option<[u32; 3]>) -> Result<Vec<Statement>> {
+        let [nx, ny, nz, all] = self.sizes();
+        let values = match known {
             // The assembler folds these natively too, also into approximate instructions.
-            Some([a, b, c]) => ptx!(
-                "mov.u32 {nx}, {a}; mov.u32 {ny}, {b}; mov.u32 {nz}, {c}; mov.u32 {all}, {};",
-                a.wrapping_mul(b).wrapping_mul(c)
+            Some([x, y, z]) => format!(
+                "mov.u32 {nx}, {x}; mov.u32 {ny}, {y}; mov.u32 {nz}, {z}; mov.u32 {all}, {};",
+                x.wrapping_mul(y).wrapping_mul(z)
             ),
-            None => ptx!("ld.shared.v4.u32 {{{nx}, {ny}, {nz}, {all}}}, [{TASK}+{offset}];"),
+            None => {
+                format!("ld.shared.v4.u32 {{{nx}, {ny}, {nz}, {all}}}, [{TASK}+{}];", self.offset)
+            }
         };
-        code.extend(ptx!(".reg .b32 {nx}, {ny}, {nz}, {all};"));
-        if !uses(&indices) {
-            return Ok(code);
-        }
-        // Each division is skipped when the sizes that are left are 1.
-        code.extend(ptx!(
+        Ok(ptx!(".reg .b32 {nx}, {ny}, {nz}, {all}; {values}"))
+    }
+
+    fn assume_one_dimension(&self) -> Result<Vec<Statement>> {
+        let ([x, y, z], [nx, _, _, all], linear) = (self.indices(), self.sizes(), self.linear);
+        Ok(ptx!(
             ".reg .b32 {x}, {y}, {z};
-             .reg .pred {flat};
              mov.u32 {x}, {linear};
              mov.u32 {y}, 0;
              mov.u32 {z}, 0;
-             setp.eq.u32 {flat}, {nx}, {all};
-             @{flat} bra.uni {done};
+             setp.ne.or.u32 {DIVIDES}, {nx}, {all}, {DIVIDES};"
+        ))
+    }
+
+    /// Each division is skipped when the sizes that are left are 1.
+    fn divide(&self, needs_y_or_z: bool) -> Result<Vec<Statement>> {
+        let ([x, y, z], [nx, ny, nz, all], linear) = (self.indices(), self.sizes(), self.linear);
+        let done = format!("{MARK}{}_divided", self.index);
+        let mut code = ptx!(
+            "setp.ne.u32 {DIVIDES}, {nx}, {all};
+             @!{DIVIDES} bra.uni {done};
              div.u32 {y}, {linear}, {nx};
-             mul.lo.u32 {x}, {y}, {nx};
-             sub.u32 {x}, {linear}, {x};"
-        ));
-        if uses(&indices[1..]) {
+             rem.u32 {x}, {linear}, {nx};"
+        );
+        if needs_y_or_z {
             code.extend(ptx!(
-                "setp.eq.u32 {flat}, {nz}, 1;
-                 @{flat} bra.uni {done};
+                "setp.ne.u32 {DIVIDES}, {nz}, 1;
+                 @!{DIVIDES} bra.uni {done};
                  div.u32 {z}, {y}, {ny};
-                 mul.lo.u32 {all}, {z}, {ny};
-                 sub.u32 {y}, {y}, {all};"
+                 rem.u32 {y}, {y}, {ny};"
             ));
         }
         code.extend(ptx!("{done}:"));

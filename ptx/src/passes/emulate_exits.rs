@@ -14,12 +14,9 @@
 //! *Counting barriers.* One barrier cannot carry two reductions. In a kernel that counts, a
 //! `barrier.red.popc` follows every barrier, and returned threads add nothing to it.
 
-use std::mem::offset_of;
-
-use warpshim_kernels::TaskHeader;
-
+use super::compute_indices::THREADS_PER_BLOCK;
 use crate::analysis::{Analysis, SyncPoint};
-use crate::body::{BARRIER, TASK, THREAD};
+use crate::body::{BARRIER, THREAD};
 use crate::code::{Code, after, ptx, unchanged};
 use crate::ineligible::Result;
 use crate::syntax::{Instruction, Operand, Space, Statement};
@@ -92,19 +89,16 @@ pub fn emulate_exits(code: &mut Code, exits: Exits) -> Result<()> {
 
 impl Exits {
     fn prologue(self) -> Result<Vec<Statement>> {
-        let threads = offset_of!(TaskHeader, threads_per_block);
-        let mut code = ptx!(
-            ".reg .pred {FLAG};
-             .reg .b32 {COUNT};
-             ld.shared.u32 {COUNT}, [{TASK}+{threads}];
-             setp.lt.u32 {FLAG}, {THREAD}, {COUNT};"
-        );
+        let mut code =
+            ptx!(".reg .pred {FLAG}; setp.lt.u32 {FLAG}, {THREAD}, {THREADS_PER_BLOCK};");
         if self.has_barriers || self.mask == Mask::Changing {
             code.extend(ptx!(".reg .pred {YES}; mov.pred {YES}, -1;"));
         }
         if self.has_barriers {
             code.extend(ptx!(
-                ".reg .b32 {PARTY}; add.u32 {PARTY}, {COUNT}, 31; and.b32 {PARTY}, {PARTY}, -32;"
+                ".reg .b32 {PARTY}, {COUNT};
+                 add.u32 {PARTY}, {THREADS_PER_BLOCK}, 31;
+                 and.b32 {PARTY}, {PARTY}, -32;"
             ));
         }
         if self.mask != Mask::Unused {

@@ -1,0 +1,72 @@
+//! `warpshim explain`: the rewriter's verdict on each kernel of a file, without a GPU.
+
+mod images;
+mod print;
+mod ptxas;
+mod verdict;
+
+use std::io::{self, ErrorKind};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail};
+
+use images::File;
+use print::{Printer, printable};
+use ptxas::Ptxas;
+
+/// The oldest GPU that the master runs on.
+const OLDEST_SM: u32 = 75;
+const NEWEST_SM: u32 = 255;
+const BAD_INPUT: u8 = 2;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// An executable, shared library, object, fatbin, cubin or PTX file
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+
+    /// The GPU to judge for, as sm_90 or 9.0 [default: the newest that the files were built for]
+    #[arg(long, value_parser = parse_architecture)]
+    arch: Option<u32>,
+}
+
+pub fn explain(arguments: &Arguments) -> ExitCode {
+    let Err(error) = explain_files(arguments) else { return ExitCode::SUCCESS };
+    // A reader such as `head` has seen enough.
+    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
+    {
+        return ExitCode::SUCCESS;
+    }
+    eprintln!("warpshim: {}", printable(&format!("{error:#}")));
+    ExitCode::from(BAD_INPUT)
+}
+
+fn explain_files(Arguments { files: paths, arch }: &Arguments) -> Result<()> {
+    let open = |path: &PathBuf| File::open(path).with_context(|| path.display().to_string());
+    let files = paths.iter().map(open).collect::<Result<Vec<_>>>()?;
+    let built_for = files.iter().flat_map(File::images).filter_map(|image| image.newest_sm());
+    let sm = arch.unwrap_or_else(|| built_for.fold(OLDEST_SM, u32::max));
+    let ptxas = Ptxas::find(sm)?;
+
+    let mut printer = Printer::new(io::stdout().lock());
+    for (path, file) in paths.iter().zip(&files) {
+        printer.file(path)?;
+        for image in file.images() {
+            for (kernel, verdict) in verdict::judge(&image, sm, ptxas.as_ref())? {
+                printer.kernel(&kernel, &verdict)?;
+            }
+        }
+    }
+    Ok(printer.summary(sm)?)
+}
+
+fn parse_architecture(text: &str) -> Result<u32> {
+    let text = text.trim().to_ascii_lowercase();
+    let number =
+        text.trim_start_matches("compute").trim_start_matches("sm").trim_start_matches('_');
+    match number.trim_end_matches(['a', 'f']).replacen('.', "", 1).parse() {
+        Ok(sm @ OLDEST_SM..=NEWEST_SM) => Ok(sm),
+        _ => bail!("expected a GPU from sm_{OLDEST_SM} on, such as sm_90 or 9.0"),
+    }
+}
