@@ -1,6 +1,6 @@
 // What the interposition programs share. Include it first.
 #pragma once
-#define _GNU_SOURCE
+#define _GNU_SOURCE 1
 #include <dlfcn.h>
 #include <errno.h>
 #include <stdint.h>
@@ -51,9 +51,9 @@ static inline void *resolve(void *driver, const char *name, int version, uint64_
 
 // A lookup that no preloaded library can change.
 static inline void *true_symbol(void *library, const char *name) {
-    void *(*glibc_dlsym)(void *, const char *) = dlvsym(RTLD_DEFAULT, "dlsym", "GLIBC_2.2.5");
+    void *glibc_dlsym = dlvsym(RTLD_DEFAULT, "dlsym", "GLIBC_2.2.5");
     CHECK(strcmp(owner(glibc_dlsym), "libwarpshim.so") != 0);
-    return glibc_dlsym(library, name);
+    return ((void *(*)(void *, const char *))glibc_dlsym)(library, name);
 }
 
 typedef struct {

@@ -6,3 +6,4 @@ mod neighbours;
 mod newer_functions;
 mod nvidia;
 mod routes;
+mod working_driver;
