@@ -7,7 +7,7 @@ use warpshim_common::SealReason;
 
 use super::class::Class;
 use super::guard::guarded;
-use super::{SUCCESS, Status, stubs};
+use super::stubs;
 use crate::driver::Api;
 use crate::driver::linker::Address;
 use crate::route;
@@ -72,13 +72,11 @@ pub extern "C" fn enter(slot: usize) -> Address {
     address
 }
 
-pub extern "C" fn leave(slot: usize, status: Status) {
-    guarded(|| match callee(slot).class {
-        Class::Nccl | Class::Collective => {
+pub extern "C" fn leave(slot: usize) {
+    guarded(|| {
+        if matches!(callee(slot).class, Class::Nccl | Class::Collective) {
             NCCL_DEPTH.set(NCCL_DEPTH.get() - 1);
-            // NCCL's statuses are not the driver's, which its nested calls have shown.
-            route::leave(SUCCESS);
         }
-        _ => route::leave(status),
+        route::leave();
     });
 }

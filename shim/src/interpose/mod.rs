@@ -22,12 +22,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use warpshim_common::{MasterMode, settings, warn};
 
+use crate::driver::{SUCCESS, Status};
 use crate::route;
-
-/// A `CUresult` or `ncclResult_t`. An integer, because a newer library has values that we lack.
-pub type Status = u32;
-
-const SUCCESS: Status = 0;
 
 /// Switches the master off for good, because some of the program's calls may pass unseen.
 #[cold]

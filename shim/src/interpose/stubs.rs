@@ -180,7 +180,6 @@ unsafe extern "C" fn call_carefully() {
         "movups [rsp + 16], xmm0",
         "movups [rsp + 32], xmm1",
         "mov edi, [rbp - 8]",
-        "mov esi, eax",
         "call {leave}",
         "mov rax, [rsp]",
         "mov rdx, [rsp + 8]",

@@ -37,7 +37,7 @@ pub fn enter(reason: SealReason) {
 }
 
 /// After such a call.
-pub fn leave(_status: Status) {
+pub fn leave() {
     caller::current().thread.leave();
 }
 
@@ -53,7 +53,7 @@ fn settle(caller: &Launcher, reason: SealReason) {
 fn carefully(reason: SealReason, call: impl FnOnce() -> Status) -> Status {
     enter(reason);
     let status = call();
-    leave(status);
+    leave();
     status
 }
 
