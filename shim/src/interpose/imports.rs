@@ -2,29 +2,42 @@
 //! such name, so those calls would pass unseen.
 
 use std::ffi::{CStr, CString, c_char};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::process;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use super::dlsym::is_driver_name;
-use super::give_up;
+use super::{give_up, swap};
 use crate::driver::linker::{self, Handle, Object};
 use crate::driver::{Api, Library};
 
-/// How many objects the process had ever loaded at the last check, or 0 before the first. The count
-/// guards no data.
+/// The process that checks its libraries, or 0. A forked child must not: it may have inherited the
+/// lock on their list. Neither word guards any data.
+static WATCHER: AtomicU32 = AtomicU32::new(0);
+/// How many objects the process had ever loaded at the last check.
 static LOADS_CHECKED: AtomicU64 = AtomicU64::new(0);
 
-fn loads() -> u64 {
-    linker::find_object(|_, info| Some(info.dlpi_adds)).unwrap_or(0)
+/// After `cuInit`. A driver that is no newer than the table has no such function.
+pub fn watch() {
+    if !swap::is_driver_within_table() {
+        WATCHER.store(process::id(), Relaxed);
+        check_new_libraries();
+    }
 }
 
-pub fn check_libraries_from_here_on() {
-    if LOADS_CHECKED.load(Relaxed) != loads() {
+/// A program reaches a library that it has just opened through `dlsym`, which calls this.
+pub fn check_new_libraries() {
+    let watcher = WATCHER.load(Relaxed);
+    if watcher == 0 || watcher != process::id() {
+        return;
+    }
+    let loads = linker::find_object(|_, info| Some(info.dlpi_adds)).unwrap_or(0);
+    if LOADS_CHECKED.load(Relaxed) != loads {
         check_all_libraries();
+        LOADS_CHECKED.store(loads, Relaxed);
     }
 }
 
 fn check_all_libraries() {
-    LOADS_CHECKED.store(loads(), Relaxed);
     let mut unknown: Vec<(Object, CString)> = Vec::new();
     linker::find_object(|position, info| {
         for_each_import(info, |name| {
@@ -40,13 +53,6 @@ fn check_all_libraries() {
         let path = if object.position == 0 { c"the program" } else { &object.path };
         let (path, name) = (path.to_string_lossy(), name.to_string_lossy());
         give_up(format_args!("{path} links against {name}, which is newer than warpshim"));
-    }
-}
-
-/// A program reaches a library that it has just opened through `dlsym`, which calls this.
-pub fn check_new_libraries() {
-    if LOADS_CHECKED.load(Relaxed) != 0 {
-        check_libraries_from_here_on();
     }
 }
 

@@ -37,7 +37,7 @@ pub fn initialize(forward: impl FnOnce() -> Status) -> Status {
     let status = forward();
     if status == SUCCESS {
         // Outside `start`'s lock, which a constructor may want while it holds the dynamic linker's.
-        imports::check_libraries_from_here_on();
+        imports::watch();
         start();
     }
     status

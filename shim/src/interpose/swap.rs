@@ -1,14 +1,13 @@
 //! Swaps a real function, on its way to the program, for the stub that stands for it.
 
 use std::ffi::{CStr, c_int};
-use std::mem;
 
 use warpshim_common::debug;
 
 use super::class::Class;
 use super::{bind, careful, give_up, hooks, stubs};
 use crate::driver::linker::{Address, Handle};
-use crate::driver::{Api, Library, TABLE_VERSION, family_of};
+use crate::driver::{self, Api, Library, TABLE_VERSION, family_of};
 
 /// For an answer of `dlsym`. Gives `None` if `found` is not a function of the real libraries.
 pub fn symbol(name: &CStr, found: Address) -> Option<Address> {
@@ -68,18 +67,12 @@ impl Request<'_> {
 
     /// Whether the answer cannot be a form that is newer than the table.
     fn is_within_table(&self) -> bool {
-        self.version <= TABLE_VERSION || driver_version().is_some_and(|it| it <= TABLE_VERSION)
+        self.version <= TABLE_VERSION || is_driver_within_table()
     }
 }
 
-fn driver_version() -> Option<c_int> {
-    type GetVersion = unsafe extern "C" fn(*mut c_int) -> super::Status;
-    let mut version = 0;
-    // SAFETY: that is the function's signature.
-    let status = unsafe {
-        mem::transmute::<Address, GetVersion>(Api::cuDriverGetVersion.address()?)(&raw mut version)
-    };
-    (status == super::SUCCESS).then_some(version)
+pub fn is_driver_within_table() -> bool {
+    driver::version().is_ok_and(|version| version as c_int <= TABLE_VERSION)
 }
 
 /// Another library that wraps the function may be the one asking, and our export leads back to it.
@@ -101,7 +94,7 @@ fn unknown(name: &str, found: Address) -> Address {
 mod tests {
     use std::ffi::{CString, c_char, c_void};
     use std::process::Command;
-    use std::ptr;
+    use std::{mem, ptr};
 
     use super::*;
 
