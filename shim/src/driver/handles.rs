@@ -40,6 +40,11 @@ pub fn version() -> Result<u32> {
 }
 
 impl Device {
+    pub fn all() -> impl Iterator<Item = Self> {
+        // SAFETY: it writes one integer.
+        (0..fetch(|count| unsafe { raw::cuDeviceGetCount(count) }).unwrap_or(0)).map(Self)
+    }
+
     pub fn current() -> Result<Self> {
         // SAFETY: it writes one device.
         fetch(|device| unsafe { raw::cuCtxGetDevice(device) })
@@ -68,9 +73,13 @@ impl Context {
         context.filter(|&context| context != Self::NONE)
     }
 
-    pub fn make_current(self) -> Result<()> {
+    pub fn while_current<T>(self, calls: impl FnOnce() -> T) -> Result<T> {
         // SAFETY: the handle is valid or null.
-        unsafe { raw::cuCtxSetCurrent(self) }
+        let make_current = |context| unsafe { raw::cuCtxSetCurrent(context) };
+        let before = Self::current().unwrap_or(Self::NONE);
+        make_current(self)?;
+        let result = calls();
+        make_current(before).map(|()| result)
     }
 
     /// Whether the program asked that waits in the current context give up the CPU.
@@ -123,6 +132,11 @@ impl Event {
     pub fn record(self, stream: Stream) -> Result<()> {
         // SAFETY: both handles are valid.
         unsafe { raw::cuEventRecord(self, stream) }
+    }
+
+    pub fn destroy(self) -> Result<()> {
+        // SAFETY: the handle is valid.
+        unsafe { raw::cuEventDestroy_v2(self) }
     }
 
     pub fn has_passed(self) -> Result<bool> {

@@ -42,6 +42,7 @@ macro_rules! functions {
 
 functions! {
     fn cuDriverGetVersion(version: *mut c_int);
+    fn cuDeviceGetCount(count: *mut c_int);
     fn cuDeviceGetAttribute(value: *mut c_int, attribute: c_uint, device: Device);
     fn cuDevicePrimaryCtxGetState(device: Device, flags: *mut c_uint, active: *mut c_int);
 
@@ -58,6 +59,7 @@ functions! {
     fn cuEventCreate(event: *mut Event, flags: c_uint);
     fn cuEventRecord(event: Event, stream: Stream);
     fn cuEventQuery(event: Event);
+    fn cuEventDestroy_v2(event: Event);
 
     fn cuMemHostRegister_v2(start: *const c_void, bytes: usize, flags: c_uint);
     fn cuMemHostGetDevicePointer_v2(address: *mut u64, start: *const c_void, flags: c_uint);

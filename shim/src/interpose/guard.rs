@@ -8,25 +8,15 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use crate::route;
 
 /// Where `errno` lies from the thread pointer. That is the same for every thread, and spares the hot
-/// path a call. It is stored before any slot is bound, which orders it for the hooks.
+/// path a call.
 static ERRNO_OFFSET: AtomicUsize = AtomicUsize::new(0);
 
 /// Runs `body`. Gives `None` if it panicked, after which the master stays off.
+#[inline(always)]
 pub fn guarded<T>(body: impl FnOnce() -> T) -> Option<T> {
     if ERRNO_OFFSET.load(Relaxed) == 0 {
         ERRNO_OFFSET.store(errno_offset(), Relaxed);
     }
-    // SAFETY: the offset is known.
-    unsafe { guarded_again(body) }
-}
-
-/// [`guarded`], a few instructions cheaper.
-///
-/// # Safety
-///
-/// A call of [`guarded`] happened before this one.
-#[inline(always)]
-pub unsafe fn guarded_again<T>(body: impl FnOnce() -> T) -> Option<T> {
     let errno: c_int;
     // SAFETY: that offset from the thread pointer is this thread's `errno`.
     unsafe {
@@ -42,6 +32,7 @@ pub unsafe fn guarded_again<T>(body: impl FnOnce() -> T) -> Option<T> {
     result
 }
 
+#[cold]
 fn errno_offset() -> usize {
     let thread_pointer: usize;
     // SAFETY: the x86-64 ABI keeps the thread pointer in the first word that it points to.

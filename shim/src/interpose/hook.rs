@@ -6,7 +6,7 @@ use super::Status;
 use crate::driver::Api;
 
 /// What a hook gives if it panics. It may have done half its work, so the call is not tried again.
-pub const CUDA_ERROR_UNKNOWN: Status = 999;
+const CUDA_ERROR_UNKNOWN: Status = 999;
 
 pub struct Hook {
     pub api: Api,
@@ -29,6 +29,17 @@ impl<Forward: Fn() -> Status> Call<Forward> {
     }
 }
 
+/// Keeps `errno`, and turns a panic into a status.
+#[inline(always)]
+pub fn guard(body: impl FnOnce() -> Status) -> Status {
+    super::guard::guarded(body).unwrap_or(CUDA_ERROR_UNKNOWN)
+}
+
+#[inline(always)]
+pub fn no_guard(body: impl FnOnce() -> Status) -> Status {
+    body()
+}
+
 /// Declares a file's `HOOKS`. Each hook lists the forms that share its signature, and names its
 /// [`Call`] before the arguments:
 ///
@@ -40,15 +51,19 @@ impl<Forward: Fn() -> Status> Call<Forward> {
 /// }
 /// ```
 ///
-/// A hook runs only while the shim is enabled and the real function exists.
+/// A hook runs only while the shim is enabled and the real function exists. It runs under [`guard`],
+/// unless the file's hooks follow `unguarded:` and call that themselves.
 macro_rules! hooks {
-    ($(
+    (unguarded: $($hooks:tt)*) => {
+        $crate::interpose::hook::hooks!(@under $crate::interpose::hook::no_guard; $($hooks)*);
+    };
+    (@under $guard:path; $(
         $(#[$attribute:meta])*
         fn $($name:ident)|+ ($call:ident $(; $($argument:ident: $type:ty),* $(,)?)?) $body:block
     )*) => {
         pub const HOOKS: &[&[$crate::interpose::hook::Hook]] = &[$({
             use $crate::driver::{Api, linker::Address};
-            use $crate::interpose::{Status, guard, hook};
+            use $crate::interpose::{Status, hook};
 
             $(#[$attribute])*
             unsafe extern "C" fn serve<const API: usize>($($($argument: $type),*)?) -> Status {
@@ -62,9 +77,7 @@ macro_rules! hooks {
                         ::std::mem::transmute::<Address, Real>(real)($($($argument),*)?)
                     },
                 };
-                let body = move || -> Status { $body };
-                // SAFETY: the slot was bound under a guard.
-                unsafe { guard::guarded_again(body) }.unwrap_or(hook::CUDA_ERROR_UNKNOWN)
+                $guard(move || -> Status { $body })
             }
 
             &[$(hook::Hook {
@@ -72,6 +85,9 @@ macro_rules! hooks {
                 function: serve::<{ Api::$name as usize }> as *mut ::std::ffi::c_void,
             }),+]
         }),*];
+    };
+    ($($hooks:tt)*) => {
+        $crate::interpose::hook::hooks!(@under $crate::interpose::hook::guard; $($hooks)*);
     };
 }
 

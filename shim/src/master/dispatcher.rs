@@ -16,6 +16,7 @@ use super::spread::Spread;
 use super::switch;
 use super::waiting::Synchronized;
 use crate::driver::{self, Context, Function, Module, Stream};
+use crate::tracked::captures;
 use crate::tracked::streams::{self, StreamId};
 use crate::tracked::threads::Thread;
 
@@ -131,17 +132,27 @@ impl Dispatcher {
         let is_same_stream = self.latest().carrier == Some(stream);
         let reason = if is_same_stream { SealReason::LaneFull } else { SealReason::OtherStream };
         self.seat.seal(thread, reason);
-        self.take_free_lane(stream)?;
+        self.take_free_lane(thread, stream)?;
 
         let opener = Opener::begin(thread).ok_or(NativeReason::Busy)?;
-        // The driver is asked too, for captures begun by a call newer than this code.
-        if streams::is_any_capturing() || stream.handle.is_capturing() != Ok(false) {
-            return Err(NativeReason::Capture);
+        if let Some(obstacle) = self.obstacle(stream.handle).transpose() {
+            return Err(obstacle.unwrap_or_else(|cause| self.fail(thread, cause)));
         }
         self.launch_master(thread, &opener, stream, task)?;
         self.synchronized = self.synchronized.and_then(|it| it.after_opening(opener.epoch, stream));
         thread.counters.residencies.count();
         Ok(())
+    }
+
+    /// For an opener, so that what it finds still holds when the master is launched.
+    fn obstacle(&self, stream: Stream) -> driver::Result<Option<NativeReason>> {
+        // The driver is asked too, for captures begun by a call newer than this code.
+        if captures::is_any_open() || stream.is_capturing()? {
+            return Ok(Some(NativeReason::Capture));
+        }
+        // A block of the master needs an empty SM, where a small kernel would slip in beside the
+        // other stream's. That would make it wait, and forever if that kernel waits for it.
+        Ok(streams::is_crowded_beside(stream, self.context)?.then_some(NativeReason::Crowded))
     }
 
     fn launch_master(
@@ -169,8 +180,7 @@ impl Dispatcher {
             }
             Some(Err(cause)) => {
                 lane.control.seal();
-                self.fail(thread, cause);
-                Err(NativeReason::Faulted)
+                Err(self.fail(thread, cause))
             }
             None => {
                 // A seal that another thread counted has its residency, though an empty one.
@@ -183,7 +193,7 @@ impl Dispatcher {
     }
 
     /// Moves a free lane to the back.
-    fn take_free_lane(&mut self, stream: StreamId) -> Result<(), NativeReason> {
+    fn take_free_lane(&mut self, thread: &Thread, stream: StreamId) -> Result<(), NativeReason> {
         let mut free = Ok(None);
         let oldest = &self.lanes[0];
         let may_wait = oldest.carrier == Some(stream) && oldest.control.has_started();
@@ -194,19 +204,17 @@ impl Dispatcher {
                 .transpose();
             free != Ok(None)
         });
-        let at = free.map_err(|cause| {
-            self.fault = Some(cause);
-            NativeReason::Faulted
-        })?;
+        let at = free.map_err(|cause| self.fail(thread, cause))?;
         let lane = at.and_then(|at| self.lanes.remove(at)).ok_or(NativeReason::Busy)?;
         self.lanes.push_back(lane);
         Ok(())
     }
 
-    pub fn fail(&mut self, thread: &Thread, cause: driver::Error) {
+    pub fn fail(&mut self, thread: &Thread, cause: driver::Error) -> NativeReason {
         debug!("the context's launches stay native from here on: {cause}");
         self.fault.get_or_insert(cause);
         self.seat.seal(thread, SealReason::OtherCall);
+        NativeReason::Faulted
     }
 }
 
@@ -214,6 +222,6 @@ impl Dispatcher {
 #[cold]
 fn await_room(lane: &mut Lane, task: &Task) -> bool {
     lane.control.has_started()
-        && !lane.control.is_sealed()
-        && spin_until(BACKPRESSURE, || lane.has_room(task))
+        && spin_until(BACKPRESSURE, || lane.control.is_sealed() || lane.has_room(task))
+        && lane.has_room(task)
 }

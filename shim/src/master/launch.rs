@@ -26,7 +26,12 @@ impl Launch {
     /// Wraps for absurd sizes, which `admission` turns away.
     #[inline(always)]
     pub fn threads(&self) -> u32 {
-        self.grid.into_iter().chain(self.block).fold(1, u32::wrapping_mul)
+        self.block.into_iter().fold(self.blocks(), u32::wrapping_mul)
+    }
+
+    #[inline(always)]
+    pub fn blocks(&self) -> u32 {
+        self.grid.into_iter().fold(1, u32::wrapping_mul)
     }
 }
 

@@ -11,28 +11,14 @@ use super::admission::{Shape, Task};
 use super::kernel::{Kernel, Resident};
 use super::launch::Launch;
 use super::pacing::Pacing;
+use super::screen::{CACHE_LINES, Screen, line_of};
 use super::site::Site;
 use super::switch;
-use super::waiting::{self, Scope, Synchronized};
+use super::waiting::{self, Kind, Scope, Synchronized};
 use crate::driver::{Context, Function, SUCCESS, Status};
-use crate::tracked;
-use crate::tracked::streams::{self, StreamId};
+use crate::tracked::streams::StreamId;
 use crate::tracked::threads::{self, Thread};
-
-const CACHE_LINES: usize = 256;
-
-#[inline(always)]
-fn line_of(function: Function) -> usize {
-    (function.0.wrapping_mul(0x9e37_79b9_7f4a_7c15_u64 as usize))
-        >> (usize::BITS - CACHE_LINES.ilog2())
-}
-
-/// A handle that can never be resident, for as long as it keeps its meaning.
-struct Refusal {
-    function: Cell<Function>,
-    generation: Cell<u64>,
-    reason: Cell<NativeReason>,
-}
+use crate::tracked::{self, captures};
 
 struct Known {
     function: Function,
@@ -44,8 +30,7 @@ struct Known {
 pub struct Launcher {
     pub thread: &'static Thread,
     is_eager: bool,
-    pacing: Pacing,
-    refusals: [Refusal; CACHE_LINES],
+    pub screen: Screen,
     known: RefCell<[Option<Known>; CACHE_LINES]>,
     /// Where the thread last waited.
     site: RefCell<Option<Arc<Site>>>,
@@ -58,12 +43,7 @@ impl Launcher {
         Self {
             thread,
             is_eager,
-            pacing: if is_eager { Pacing::eager() } else { Pacing::adaptive() },
-            refusals: std::array::from_fn(|_| Refusal {
-                function: Cell::default(),
-                generation: u64::MAX.into(),
-                reason: Invalid.into(),
-            }),
+            screen: Screen::new(if is_eager { Pacing::eager() } else { Pacing::adaptive() }),
             known: RefCell::new([const { None }; CACHE_LINES]),
             site: RefCell::default(),
             last_fault_poll: Cell::default(),
@@ -73,34 +53,13 @@ impl Launcher {
     /// The thread made a call that ends its run of narrow launches.
     #[inline(always)]
     pub fn break_run(&self) {
-        self.pacing.break_run();
+        self.screen.pacing.break_run();
     }
 
-    /// The quick look that every launch gets, once. It turns most native launches away.
-    #[inline(always)]
-    pub fn screen(&self, launch: &Launch) -> Result<(), NativeReason> {
-        let narrow_threads = switch::narrow_threads();
-        if narrow_threads == 0 {
-            return Err(MasterOff);
-        }
-        if launch.threads() > narrow_threads {
-            self.break_run();
-            return Err(Wide);
-        }
-        let refusal = &self.refusals[line_of(launch.function)];
-        if refusal.function.get() == launch.function
-            && refusal.generation.get() == tracked::generation()
-        {
-            self.break_run();
-            return Err(refusal.reason.get());
-        }
-        if self.pacing.extend_run(launch.stream.0) { Ok(()) } else { Err(ShortRun) }
-    }
-
-    /// Queues a launch that passed [`Self::screen`] as a task, or says why the driver must have it.
+    /// Queues a launch that passed the screen as a task, or says why the driver must have it.
     pub fn submit(&self, launch: &Launch) -> Result<(), NativeReason> {
         self.try_submit(launch).inspect_err(|reason| match reason {
-            Cold | Compiling => self.pacing.met_unready_kernel(),
+            Cold | Compiling => self.screen.pacing.met_unready_kernel(),
             ShortRun => {}
             _ => self.break_run(),
         })
@@ -109,12 +68,12 @@ impl Launcher {
     #[inline]
     fn try_submit(&self, launch: &Launch) -> Result<(), NativeReason> {
         let shape = Shape::check(launch.grid, launch.block, switch::narrow_threads())?;
-        if streams::is_any_capturing() {
+        if captures::is_any_open() {
             return Err(Capture);
         }
         let mut known = self.known.try_borrow_mut().map_err(|_| Busy)?;
         let Known { site, kernel, .. } =
-            self.resolve(&mut known[line_of(launch.function)], launch.function)?;
+            self.resolve(&mut known[line_of(launch.function.0)], launch.function)?;
         let resident = match kernel.fate() {
             Some(Ok(resident)) if !site.is_unsupported() => resident,
             _ => self.bring_along(site, kernel, launch.function)?,
@@ -130,10 +89,10 @@ impl Launcher {
         let queued = site.with_dispatcher(|dispatcher| {
             dispatcher.plan(&mut task, self.is_eager)?;
             if dispatcher.join(stream, &task) {
-                self.pacing.joined();
-            } else if self.is_eager || self.pacing.may_open() {
+                self.screen.pacing.joined();
+            } else if self.is_eager || self.screen.pacing.may_open() {
                 dispatcher.open(self.thread, stream, task)?;
-                self.pacing.opened();
+                self.screen.pacing.opened();
             } else {
                 return Err(ShortRun);
             }
@@ -168,7 +127,10 @@ impl Launcher {
         let site = Site::existing(context).or_else(Site::of_current_context).ok_or(Invalid)?;
         match site.kernel(function) {
             Ok(kernel) => Ok(Known { function, generation, site, kernel }),
-            Err(UnknownHandle) => Err(self.remember(function, generation, UnknownHandle)),
+            Err(UnknownHandle) => {
+                self.screen.refuse(function, generation, UnknownHandle);
+                Err(UnknownHandle)
+            }
             Err(reason) => Err(reason),
         }
     }
@@ -194,15 +156,8 @@ impl Launcher {
             }
         }
         let fate = if site.is_unsupported() { Some(Err(Unsupported)) } else { kernel.fate() };
-        fate.ok_or(Compiling)?.map_err(|reason| self.remember(function, generation, reason))
-    }
-
-    fn remember(&self, function: Function, generation: u64, reason: NativeReason) -> NativeReason {
-        let refusal = &self.refusals[line_of(function)];
-        refusal.function.set(function);
-        refusal.generation.set(generation);
-        refusal.reason.set(reason);
-        reason
+        fate.ok_or(Compiling)?
+            .inspect_err(|&reason| self.screen.refuse(function, generation, reason))
     }
 
     /// Returns whether the wait is over. If not, it is the driver's.
@@ -218,11 +173,11 @@ impl Launcher {
     }
 
     /// Runs a real wait or query. The thread is inside, and has settled.
-    pub fn synchronize(&self, scope: Scope, real: impl FnOnce() -> Status) -> Status {
+    pub fn synchronize(&self, scope: Scope, kind: Kind, real: impl FnOnce() -> Status) -> Status {
         let epoch = switch::is_on().then(threads::epoch_if_alone).flatten();
         let status = real();
         if let (SUCCESS, Some(epoch)) = (status, epoch) {
-            let synchronized = Some(Synchronized::new(epoch, scope));
+            let synchronized = Some(Synchronized::new(epoch, scope, kind));
             self.in_current_site(|site| site.with_dispatcher(|it| it.synchronized = synchronized));
         }
         status

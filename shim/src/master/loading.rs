@@ -19,7 +19,7 @@ use super::workshop::Build;
 use super::{self_test, switch};
 use crate::driver::{self, Module};
 use crate::tracked::threads::Thread;
-use crate::tracked::{lock, streams};
+use crate::tracked::{captures, lock, streams};
 
 /// A program that is bound by its launches leaves the GPU idle within microseconds.
 const PATIENCE: Duration = Duration::from_millis(1);
@@ -87,7 +87,7 @@ impl Dock {
         }
         let Ok(mut dispatcher) = site.dispatcher.try_lock() else { return false };
         let Some(_quiet) = Quiet::begin(thread) else { return false };
-        if streams::is_any_capturing() || !switch::is_on() || site.is_gone() {
+        if captures::is_any_open() || !switch::is_on() || site.is_gone() {
             return false;
         }
         let is_idle = streams::is_context_idle(site.context);

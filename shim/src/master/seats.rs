@@ -96,7 +96,7 @@ impl Drop for Opener<'_> {
     }
 }
 
-/// For a thread that has entered to begin a capture, which must not record a master's launch.
+/// For a thread that has entered to capture or destroy a stream, which an opener may be using.
 pub fn await_openers() {
     spin_until(PATIENCE, || OPENERS.load(SeqCst) == 0);
 }

@@ -3,7 +3,10 @@
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
+use cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT;
 use warpshim_common::{MasterMode, info, settings};
+
+use crate::driver::Device;
 
 /// Set by tools that serialise, replay or attribute kernels, or change which code the driver runs.
 const TOOL_VARIABLES: &[&str] = &[
@@ -21,6 +24,7 @@ const TOOL_VARIABLES: &[&str] = &[
 
 /// Most threads in a narrow launch, or zero while the master is off.
 static NARROW_THREADS: AtomicU32 = AtomicU32::new(0);
+static FEWEST_SMS: AtomicU32 = AtomicU32::new(u32::MAX);
 static IS_OFF_FOR_GOOD: AtomicBool = AtomicBool::new(false);
 
 /// After `cuInit`. Does nothing where the settings, a tool or an earlier [`switch_off`] say no.
@@ -31,6 +35,9 @@ pub fn switch_on() {
     if let Some(tool) = watching_tool() {
         return info!("the master is off because of {tool}");
     }
+    let sms =
+        Device::all().filter_map(|it| it.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT).ok());
+    FEWEST_SMS.store(sms.min().unwrap_or(u32::MAX), Relaxed);
     // Pairs with `switch_off`: one of the two stores zero last.
     NARROW_THREADS.store(settings().narrow_threads, SeqCst);
     if IS_OFF_FOR_GOOD.load(SeqCst) {
@@ -47,6 +54,12 @@ pub fn switch_off() {
 #[inline(always)]
 pub fn narrow_threads() -> u32 {
     NARROW_THREADS.load(Relaxed)
+}
+
+/// A kernel with fewer blocks leaves an SM empty on any of the devices.
+#[inline(always)]
+pub fn fewest_sms() -> u32 {
+    FEWEST_SMS.load(Relaxed)
 }
 
 pub fn is_on() -> bool {

@@ -40,3 +40,7 @@ pub fn begin_teardown() -> Counted {
 pub fn hold_contexts(patience: Duration) -> Option<Counted> {
     spin_for(patience, |_| Some(Counted::new(&HOLDS)).filter(|_| TEARDOWNS.load(SeqCst) == 0))
 }
+
+pub fn await_teardowns() {
+    hold_contexts(PATIENCE);
+}

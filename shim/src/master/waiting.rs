@@ -27,21 +27,29 @@ pub enum Scope {
     Context,
 }
 
-/// The last real wait, for as long as only tasks have followed it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Query,
+    /// Does all that a query does, and also flushes `printf` and trims memory pools.
+    Wait,
+}
+
+/// The last real wait or query, for as long as only tasks have followed it.
 ///
-/// A real wait does more than wait: it flushes `printf` and trims memory pools. Tasks cause no such
-/// work, so until another call reaches the driver, `done` tells all that a real wait would.
+/// Tasks leave a wait nothing to do but wait. So until another call reaches the driver, `done` tells
+/// all that the driver would.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Synchronized {
     epoch: u64,
     scope: Scope,
+    kind: Kind,
     /// The one stream that has had tasks since.
     carrier: Option<StreamId>,
 }
 
 impl Synchronized {
-    pub fn new(epoch: u64, scope: Scope) -> Self {
-        Self { epoch, scope, carrier: None }
+    pub fn new(epoch: u64, scope: Scope, kind: Kind) -> Self {
+        Self { epoch, scope, kind, carrier: None }
     }
 
     /// What still holds after the call that opened a residency and made the epoch `epoch`.
@@ -68,8 +76,9 @@ struct Pending {
 }
 
 impl Pending {
-    fn of(dispatcher: &mut Dispatcher, scope: Scope) -> Option<Self> {
-        let synchronized = dispatcher.synchronized.filter(|it| it.covers(scope))?;
+    fn of(dispatcher: &mut Dispatcher, scope: Scope, kind: Kind) -> Option<Self> {
+        let synchronized =
+            dispatcher.synchronized.filter(|it| it.kind >= kind && it.covers(scope))?;
         let is_sound = dispatcher.fault.is_none() && synchronized.epoch == threads::census().epoch;
         let lane = dispatcher.latest();
         is_sound.then_some(Self { control: lane.control, until: lane.tail, end: lane.end })
@@ -92,7 +101,8 @@ impl Pending {
 
 /// Returns whether the wait is over. If not, it is the driver's.
 pub fn wait(site: &Site, thread: &Thread, scope: Scope) -> bool {
-    let Some(pending) = site.with_dispatcher(|it| Pending::of(it, scope)).flatten() else {
+    let Some(pending) = site.with_dispatcher(|it| Pending::of(it, scope, Kind::Wait)).flatten()
+    else {
         return false;
     };
     let mut next_check = BLOCKING_PATIENCE;
@@ -117,7 +127,8 @@ pub fn query(
     stream: StreamId,
     last_fault_poll: &Cell<Option<Instant>>,
 ) -> Option<bool> {
-    let pending = site.with_dispatcher(|it| Pending::of(it, Scope::Stream(stream)))??;
+    let pending =
+        site.with_dispatcher(|it| Pending::of(it, Scope::Stream(stream), Kind::Query))??;
     if pending.is_done() {
         return Some(true);
     }
@@ -135,11 +146,12 @@ pub fn await_drained_masters() {
     else {
         return;
     };
+    let have_ended = |dispatcher: &mut Dispatcher| {
+        dispatcher.lanes.iter_mut().all(|lane| !lane.is_drained() || lane.is_free() != Ok(false))
+    };
     for site in site::all() {
-        site.with_dispatcher(|dispatcher| {
-            for lane in dispatcher.lanes.iter_mut().filter(|lane| lane.is_drained()) {
-                spin_until(EXIT_PATIENCE, || lane.is_free() != Ok(false));
-            }
+        spin_until(EXIT_PATIENCE, || {
+            site.dispatcher.try_lock().is_ok_and(|mut it| it.as_mut().is_none_or(have_ended))
         });
     }
 }

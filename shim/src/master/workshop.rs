@@ -12,7 +12,7 @@ use super::kernel::Kernel;
 use super::pinned::MAX_BODIES;
 use super::site::Site;
 use super::{switch, teardown};
-use crate::driver::{self, Context};
+use crate::driver;
 use crate::tracked::code::Code;
 
 /// The self-test's body comes first in every master.
@@ -144,10 +144,6 @@ fn assemble(site: &Site, ptx: &str, max_registers: Option<u32>) -> Result<Vec<u8
     let _hold = teardown::hold_contexts(teardown::PATIENCE)
         .filter(|_| switch::is_on() && !site.is_gone())
         .ok_or_else(|| failed(&"the context is ending"))?;
-
-    let before = Context::current().unwrap_or(Context::NONE);
-    site.context.make_current().map_err(|cause| failed(&cause))?;
-    let cubin = driver::compile(ptx, max_registers).map_err(|cause| failed(&cause));
-    before.make_current().map_err(|cause| failed(&cause))?;
-    cubin
+    let cubin = site.context.while_current(|| driver::compile(ptx, max_registers));
+    cubin.map_err(|cause| failed(&cause))?.map_err(|cause| failed(&cause))
 }

@@ -10,8 +10,8 @@ use super::{caller, carefully};
 use crate::driver::{Context, Device, SUCCESS, Status, Stream};
 use crate::master;
 use crate::tracked::code::{self, Container};
-use crate::tracked::contexts;
 use crate::tracked::streams::{self, StreamId};
+use crate::tracked::{captures, contexts};
 
 /// Makes a careful call, and then runs `track` if it succeeded.
 pub fn create(
@@ -49,10 +49,19 @@ pub fn unload(container: Container, forward: impl FnOnce() -> Status) -> Status 
 
 pub fn destroy_stream(stream: Stream, forward: impl FnOnce() -> Status) -> Status {
     let forget = || {
+        master::await_openers();
         master::await_drained_masters();
         streams::forget(stream);
     };
     prepared(SealReason::OtherCall, forget, forward)
+}
+
+/// It may be given the handle of one that has just ended, which must be forgotten first.
+pub fn create_context(forward: impl FnOnce() -> Status, made: impl FnOnce() -> Context) -> Status {
+    create(SealReason::OtherCall, forward, || {
+        master::await_teardowns();
+        contexts::created(made());
+    })
 }
 
 pub fn destroy_context(context: Context, forward: impl FnOnce() -> Status) -> Status {
@@ -104,14 +113,14 @@ pub fn begin_capture(stream: Stream, forward: impl FnOnce() -> Status) -> Status
         }
         forward()
     };
-    create(SealReason::Graph, begin, || streams::capture_began(id_of(stream)))
+    create(SealReason::Graph, begin, || captures::began(id_of(stream)))
 }
 
 pub fn end_capture(stream: Stream, forward: impl FnOnce() -> Status) -> Status {
     carefully(SealReason::Graph, || {
         let status = forward();
         if master::is_on() {
-            streams::capture_may_have_ended(id_of(stream));
+            captures::may_have_ended(id_of(stream));
         }
         status
     })

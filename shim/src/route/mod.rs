@@ -10,7 +10,9 @@ mod wait;
 use warpshim_common::{Report, SealReason};
 
 pub use crate::master::{Arguments, Launch};
-pub use launch::{forward_launch, launch};
+pub use launch::{
+    Screened, forward_at_once, launch, launch_graph, launch_invalid, launch_with_attributes,
+};
 pub use wait::{query_stream, synchronize_context, synchronize_stream};
 
 use crate::driver::Status;

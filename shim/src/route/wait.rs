@@ -5,8 +5,8 @@ use warpshim_common::SealReason;
 
 use super::{caller, carefully, settle};
 use crate::driver::{Context, NOT_READY, SUCCESS, Status, Stream};
-use crate::master::{self, Launcher, Scope};
-use crate::tracked::streams::{self, StreamId};
+use crate::master::{self, Kind, Launcher, Scope};
+use crate::tracked::streams::StreamId;
 
 pub fn synchronize_stream(stream: Stream, forward: impl FnOnce() -> Status) -> Status {
     let caller = caller::current();
@@ -15,12 +15,11 @@ pub fn synchronize_stream(stream: Stream, forward: impl FnOnce() -> Status) -> S
 
 /// `context` is null for the current one.
 pub fn synchronize_context(context: Context, forward: impl FnOnce() -> Status) -> Status {
-    let current = master::is_on().then(Context::current).flatten();
-    let Some(current) = current.filter(|&it| context == it || context == Context::NONE) else {
+    if context != Context::NONE && Context::current() != Some(context) {
         caller::current().thread.counters.native_waits.count();
         return carefully(SealReason::Synchronize, forward);
-    };
-    wait(caller::current(), Scope::Context, || streams::draining(current, forward))
+    }
+    wait(caller::current(), Scope::Context, forward)
 }
 
 pub fn query_stream(stream: Stream, forward: impl FnOnce() -> Status) -> Status {
@@ -31,7 +30,7 @@ pub fn query_stream(stream: Stream, forward: impl FnOnce() -> Status) -> Status 
             caller.thread.counters.resident_waits.count();
             if is_idle { SUCCESS } else { NOT_READY }
         }
-        None => ask_driver(caller, Scope::Stream(stream), || {
+        None => ask_driver(caller, Scope::Stream(stream), Kind::Query, || {
             master::await_drained_masters();
             forward()
         }),
@@ -43,13 +42,18 @@ fn wait(caller: &Launcher, scope: Scope, forward: impl FnOnce() -> Status) -> St
         caller.thread.counters.resident_waits.count();
         return SUCCESS;
     }
-    ask_driver(caller, scope, forward)
+    ask_driver(caller, scope, Kind::Wait, forward)
 }
 
-fn ask_driver(caller: &Launcher, scope: Scope, forward: impl FnOnce() -> Status) -> Status {
+fn ask_driver(
+    caller: &Launcher,
+    scope: Scope,
+    kind: Kind,
+    forward: impl FnOnce() -> Status,
+) -> Status {
     caller.thread.counters.native_waits.count();
     settle(caller, SealReason::Synchronize);
-    let status = caller.synchronize(scope, forward);
+    let status = caller.synchronize(scope, kind, forward);
     caller.thread.leave();
     if status == SUCCESS {
         caller.load_if_idle();

@@ -1,7 +1,6 @@
 //! Keeps hold of the PTX in an image that the driver has accepted.
 
 use std::ffi::{CStr, OsStr, c_void};
-use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::OnceLock;
 
@@ -9,6 +8,8 @@ use cudarc::driver::sys::CUjit_option::{self, *};
 use warpshim_common::NativeReason;
 use warpshim_ptx::image::fatbin::WRAPPER_MAGIC;
 use warpshim_ptx::{Image, Ineligible, Memory};
+
+use crate::driver::linker::{Address, Object};
 
 /// Options of a load that change no result of the kernels.
 const NEUTRAL_OPTIONS: &[CUjit_option] = &[
@@ -79,8 +80,7 @@ fn is_registered_by_the_runtime(address: u64) -> bool {
 }
 
 fn is_in_a_loaded_file(address: u64) -> bool {
-    // SAFETY: it only looks the address up, and writes one record.
-    unsafe { libc::dladdr(address as *const c_void, MaybeUninit::uninit().as_mut_ptr()) != 0 }
+    Address::new(address as *mut c_void).and_then(Object::holding).is_some()
 }
 
 /// Reads through the kernel, so that a size field that lies gives an error instead of a crash.

@@ -2,6 +2,7 @@
 //!
 //! Each lock here is held for a map operation and never across a driver call.
 
+pub mod captures;
 pub mod code;
 pub mod contexts;
 mod counters;
@@ -15,7 +16,11 @@ pub use image::Load;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-static GENERATION: AtomicU64 = AtomicU64::new(0);
+/// Each generation differs from the last in the bits that a pointer leaves free, so a cache can fold
+/// one into a handle. The step is odd, so none comes twice.
+const GENERATION_STEP: u64 = (1 << 47) + 1;
+
+static GENERATION: AtomicU64 = AtomicU64::new(GENERATION_STEP);
 
 /// Changes whenever a function's or context's handle changes its meaning, so that threads may cache
 /// what they learned about one. The program itself orders a handle's use after its creation.
@@ -25,7 +30,7 @@ pub fn generation() -> u64 {
 }
 
 fn begin_generation() {
-    GENERATION.fetch_add(1, Relaxed);
+    GENERATION.fetch_add(GENERATION_STEP, Relaxed);
 }
 
 /// A panic switches the master off, so what it left half done is never acted on.

@@ -1,12 +1,12 @@
-//! The program's streams and open captures.
+//! The program's streams, and what may be running in them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::threads::Thread;
-use super::{contexts, lock};
-use crate::driver::{self, Context, SUCCESS, Status, Stream};
+use super::{GENERATION_STEP, captures, contexts, lock};
+use crate::driver::{self, Context, Event, Stream};
 
 /// Names one stream of a context, though every thread's own stream has the same handle.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,106 +23,136 @@ impl StreamId {
     }
 }
 
+#[derive(Clone, Copy)]
+struct Known {
+    context: Context,
+    /// It is ordered with the legacy stream.
+    is_blocking: bool,
+}
+
 struct Streams {
-    contexts: BTreeMap<Stream, Context>,
-    /// The stream on which each open capture began.
-    captures: Vec<(StreamId, Context)>,
-    /// For a context where a destroyed stream may still be running: the number of the last such.
-    orphans: BTreeMap<Context, u64>,
-    orphans_ever: u64,
+    created: BTreeMap<Stream, Known>,
+    /// The ends of streams that were destroyed while busy. `None` if one could not be marked.
+    orphans: Vec<(Context, Option<Event>)>,
+    /// Streams that were given a kernel with a block for every SM, and not seen idle since. The
+    /// legacy stream stands for the threads' own too, as a query of it covers them.
+    crowding: BTreeSet<(Context, Stream)>,
 }
 
 static STREAMS: Mutex<Streams> = Mutex::new(Streams {
-    contexts: BTreeMap::new(),
-    captures: Vec::new(),
-    orphans: BTreeMap::new(),
-    orphans_ever: 0,
+    created: BTreeMap::new(),
+    orphans: Vec::new(),
+    crowding: BTreeSet::new(),
 });
+static CROWDING_GENERATION: AtomicU64 = AtomicU64::new(GENERATION_STEP);
 
-/// Changed only from inside a call, so a census orders it.
-static IS_CAPTURING: AtomicBool = AtomicBool::new(false);
+impl Streams {
+    fn get(&self, stream: Stream, current: Context) -> Option<Known> {
+        match stream {
+            Stream::LEGACY | Stream::PER_THREAD => {
+                Some(Known { context: current, is_blocking: true })
+            }
+            _ => self.created.get(&stream).copied(),
+        }
+    }
 
-fn change<T>(change: impl FnOnce(&mut Streams) -> T) -> T {
-    let mut streams = lock(&STREAMS);
-    let result = change(&mut streams);
-    IS_CAPTURING.store(!streams.captures.is_empty(), Relaxed);
-    result
-}
-
-pub fn created(stream: Stream) {
-    if let Some(context) = contexts::current() {
-        lock(&STREAMS).contexts.insert(stream, context);
+    fn stop_crowding(&mut self, context: Context, stream: Stream) {
+        if self.crowding.remove(&(context, stream)) {
+            CROWDING_GENERATION.fetch_add(GENERATION_STEP, Relaxed);
+        }
     }
 }
 
-/// Before the stream is destroyed, while it can still be asked for unfinished work.
+pub fn created(stream: Stream, is_blocking: bool) {
+    if let Some(context) = contexts::current() {
+        lock(&STREAMS).created.insert(stream, Known { context, is_blocking });
+    }
+}
+
+/// Before the stream is destroyed, while its unfinished work can still be marked.
 pub fn forget(stream: Stream) {
-    let Some(context) = lock(&STREAMS).contexts.remove(&stream) else { return };
-    let is_idle = stream.is_capturing() == Ok(false) && stream.is_idle() == Ok(true);
-    change(|streams| {
-        streams.captures.retain(|(origin, _)| origin.handle != stream);
-        if !is_idle {
-            streams.orphans_ever += 1;
-            streams.orphans.insert(context, streams.orphans_ever);
-        }
-    });
+    let Some(Known { context, .. }) = lock(&STREAMS).created.remove(&stream) else { return };
+    lock(&STREAMS).stop_crowding(context, stream);
+    captures::forget_stream(stream);
+
+    let is_capturing = stream.is_capturing() != Ok(false);
+    if is_capturing || stream.is_idle() != Ok(true) {
+        bury_orphans(context);
+        let mark = || Event::untimed().and_then(|end| end.record(stream).map(|()| end));
+        let end = (!is_capturing).then(|| context.while_current(mark).ok()?.ok()).flatten();
+        lock(&STREAMS).orphans.push((context, end));
+    }
+}
+
+/// Drops the context's orphans that have finished, and returns whether that was all of them.
+fn bury_orphans(context: Context) -> bool {
+    let own: Vec<_> = lock(&STREAMS).orphans.extract_if(.., |it| it.0 == context).collect();
+    let has_ended = |end: Event| end.has_passed() == Ok(true) && end.destroy().is_ok();
+    let left: Vec<_> = own.into_iter().filter(|(_, end)| !end.is_some_and(has_ended)).collect();
+    lock(&STREAMS).orphans.extend(&left);
+    left.is_empty()
 }
 
 pub(super) fn forget_context(context: Context) {
-    change(|streams| {
-        streams.contexts.retain(|_, owner| *owner != context);
-        streams.captures.retain(|(_, owner)| *owner != context);
-        streams.orphans.remove(&context);
-    });
+    let mut streams = lock(&STREAMS);
+    streams.created.retain(|_, known| known.context != context);
+    streams.orphans.retain(|(owner, _)| *owner != context);
+    streams.crowding.retain(|(owner, _)| *owner != context);
+    CROWDING_GENERATION.fetch_add(GENERATION_STEP, Relaxed);
 }
 
 /// `None` for a stream that we did not see created.
 pub fn context_of(stream: Stream, current: Context) -> Option<Context> {
-    match stream {
-        Stream::LEGACY | Stream::PER_THREAD => Some(current),
-        _ => lock(&STREAMS).contexts.get(&stream).copied(),
-    }
-}
-
-pub fn capture_began(origin: StreamId) {
-    let context = contexts::current().and_then(|current| context_of(origin.handle, current));
-    change(|streams| streams.captures.push((origin, context.unwrap_or(Context::NONE))));
-}
-
-/// A call to end a capture can fail and end it all the same, so the driver is asked.
-pub fn capture_may_have_ended(origin: StreamId) {
-    let position = |streams: &Streams| streams.captures.iter().position(|(it, _)| *it == origin);
-    if position(&lock(&STREAMS)).is_some() && origin.handle.is_capturing() == Ok(false) {
-        change(|streams| position(streams).map(|index| streams.captures.swap_remove(index)));
-    }
-}
-
-#[inline]
-pub fn is_any_capturing() -> bool {
-    IS_CAPTURING.load(Relaxed)
-}
-
-/// Runs a wait for the whole context. If that succeeds, streams destroyed before it have finished.
-pub fn draining(context: Context, wait: impl FnOnce() -> Status) -> Status {
-    let before = lock(&STREAMS).orphans.get(&context).copied();
-    let status = wait();
-    if status == SUCCESS && before.is_some() {
-        lock(&STREAMS).orphans.retain(|it, last| *it != context || Some(*last) != before);
-    }
-    status
+    lock(&STREAMS).get(stream, current).map(|known| known.context)
 }
 
 /// Whether nothing is queued in the current context. No other thread may be inside the driver.
 pub fn is_context_idle(context: Context) -> driver::Result<bool> {
     // A query of the legacy stream also covers other threads' own streams, which have no handle.
     let mut handles = vec![Stream::LEGACY];
-    {
-        let streams = lock(&STREAMS);
-        if streams.orphans.contains_key(&context) {
+    handles
+        .extend(lock(&STREAMS).created.iter().filter(|it| it.1.context == context).map(|it| it.0));
+    for stream in handles {
+        if !stream.is_idle()? {
             return Ok(false);
         }
-        let own = streams.contexts.iter().filter(|(_, owner)| **owner == context);
-        handles.extend(own.map(|(stream, _)| *stream));
     }
-    handles.into_iter().try_fold(true, |is_idle, stream| Ok(is_idle && stream.is_idle()?))
+    Ok(bury_orphans(context))
+}
+
+/// The stream is being given a kernel that may leave no SM empty.
+pub fn may_crowd(stream: Stream) {
+    let stream = if stream <= Stream::PER_THREAD { Stream::LEGACY } else { stream };
+    let current = contexts::current().unwrap_or(Context::NONE);
+    let mut streams = lock(&STREAMS);
+    if let Some(known) = streams.get(stream, current) {
+        streams.crowding.insert((known.context, stream));
+    }
+}
+
+/// Changes when a stream stops crowding, so that a thread knows to call [`may_crowd`] again.
+#[inline(always)]
+pub fn crowding_generation() -> u64 {
+    CROWDING_GENERATION.load(Relaxed)
+}
+
+/// Whether such a kernel may be running beside work in `stream`. No stream may be destroyed meanwhile.
+pub fn is_crowded_beside(stream: Stream, context: Context) -> driver::Result<bool> {
+    let others: Vec<Stream> = {
+        let streams = lock(&STREAMS);
+        let is_blocking = |it| streams.get(it, context).is_some_and(|known| known.is_blocking);
+        let is_ordered = |other| {
+            let with_legacy = other == Stream::LEGACY || stream == Stream::LEGACY;
+            other == stream || with_legacy && is_blocking(other) && is_blocking(stream)
+        };
+        let own = streams.crowding.iter().filter(|it| it.0 == context);
+        own.map(|it| it.1).filter(|&other| !is_ordered(other)).collect()
+    };
+    for other in others {
+        if !other.is_idle()? {
+            return Ok(true);
+        }
+        lock(&STREAMS).stop_crowding(context, other);
+    }
+    Ok(false)
 }

@@ -2,13 +2,10 @@
 
 use std::ffi::{c_int, c_uint, c_void};
 
-use warpshim_common::SealReason;
-
 use crate::driver::{Context, Device};
 use crate::interpose::Status;
 use crate::interpose::hook::hooks;
 use crate::route::{self, lifetimes};
-use crate::tracked::contexts;
 
 hooks! {
     fn cuCtxCreate | cuCtxCreate_v2 (call; context: *mut Context, flags: c_uint, device: Device) {
@@ -61,5 +58,5 @@ hooks! {
 
 fn create(context: *mut Context, forward: impl FnOnce() -> Status) -> Status {
     // SAFETY: the driver has written it.
-    lifetimes::create(SealReason::OtherCall, forward, || contexts::created(unsafe { *context }))
+    lifetimes::create_context(forward, || unsafe { *context })
 }

@@ -2,22 +2,22 @@
 
 use std::ffi::{c_int, c_uint, c_void};
 
+use cudarc::driver::sys::CUstream_flags::CU_STREAM_NON_BLOCKING;
 use warpshim_common::SealReason::OtherCall;
 
 use crate::driver::Stream;
+use crate::interpose::Status;
 use crate::interpose::hook::hooks;
 use crate::route::{self, lifetimes};
 use crate::tracked::streams;
 
 hooks! {
     fn cuStreamCreate(call; stream: *mut Stream, flags: c_uint) {
-        // SAFETY: the driver has written it.
-        lifetimes::create(OtherCall, || call.forward(), || streams::created(unsafe { *stream }))
+        create(stream, flags, || call.forward())
     }
 
     fn cuStreamCreateWithPriority(call; stream: *mut Stream, flags: c_uint, priority: c_int) {
-        // SAFETY: the driver has written it.
-        lifetimes::create(OtherCall, || call.forward(), || streams::created(unsafe { *stream }))
+        create(stream, flags, || call.forward())
     }
 
     fn cuStreamDestroy | cuStreamDestroy_v2 (call; stream: Stream) {
@@ -56,4 +56,10 @@ hooks! {
     ) {
         lifetimes::leave_unfollowed("capture for graphics", || call.forward())
     }
+}
+
+fn create(stream: *mut Stream, flags: c_uint, forward: impl FnOnce() -> Status) -> Status {
+    let is_blocking = flags & CU_STREAM_NON_BLOCKING as c_uint == 0;
+    // SAFETY: the driver has written it.
+    lifetimes::create(OtherCall, forward, || streams::created(unsafe { *stream }, is_blocking))
 }
