@@ -1,0 +1,88 @@
+//! Devices.
+
+use super::*;
+use crate::device::{NAME, SM};
+use crate::machine::uuid;
+
+fn are_peers(device: i32, peer: i32) -> Result<bool> {
+    let driver = driver()?;
+    Ok(machine().are_peers(driver.device(device)?, driver.device(peer)?))
+}
+
+fn describe<T>(device: i32, describe: impl FnOnce(&crate::device::Device) -> T) -> Result<T> {
+    let driver = driver()?;
+    Ok(describe(&driver.devices[driver.device(device)?]))
+}
+
+fn capacity(bytes: i32) -> Result<usize> {
+    bytes.try_into().map_err(|_| Status::INVALID_VALUE)
+}
+
+/// The bus of `[domain:]bus:device[.function]`, all of whose other parts are 0 here.
+fn pci_bus(address: &str) -> Option<u32> {
+    let number = |part| u32::from_str_radix(part, 16).ok();
+    match address.split([':', '.']).map(number).collect::<Option<Vec<_>>>()?[..] {
+        [0, bus, 0, 0] | [0, bus, 0] | [bus, 0, 0] | [bus, 0] => Some(bus),
+        _ => None,
+    }
+}
+
+api! {
+    fn cuDeviceGetCount(count: Out<i32>) {
+        count.set(driver()?.devices.len() as i32)
+    }
+
+    fn cuDeviceGet(device: Out<i32>, ordinal: i32) {
+        device.set(driver()?.device(ordinal)? as i32)
+    }
+
+    fn cuDeviceGetName(name: Out<u8>, bytes: i32, device: i32) {
+        name.set_text(describe(device, |_| NAME)?, capacity(bytes)?).map(drop)
+    }
+
+    fn cuDeviceGetUuid | cuDeviceGetUuid_v2(out: Out<[u8; 16]>, device: i32) {
+        out.set(describe(device, |device| uuid(device.gpu))?)
+    }
+
+    fn cuDeviceTotalMem_v2(bytes: Out<u64>, device: i32) {
+        bytes.set(describe(device, |device| device.heap.usage.capacity)?)
+    }
+
+    fn cuDeviceGetAttribute(value: Out<i32>, attribute: u32, device: i32) {
+        value.set(describe(device, |device| device.attribute(attribute))??)
+    }
+
+    fn cuDeviceComputeCapability(major: Out<u32>, minor: Out<u32>, device: i32) {
+        driver()?.device(device)?;
+        major.set(SM / 10)?;
+        minor.set(SM % 10)
+    }
+
+    fn cuDeviceGetPCIBusId(address: Out<u8>, bytes: i32, device: i32) {
+        let text = describe(device, |device| format!("0000:{:02X}:00.0", device.pci_bus()))?;
+        address.set_text(&text, capacity(bytes)?).map(drop)
+    }
+
+    fn cuDeviceGetByPCIBusId(device: Out<i32>, address: Text) {
+        let driver = driver()?;
+        let bus = pci_bus(&address.get()?.to_string_lossy());
+        let found = driver.devices.iter().position(|device| Some(device.pci_bus()) == bus);
+        device.set(found.ok_or(Status::INVALID_DEVICE)? as i32)
+    }
+
+    fn cuDeviceCanAccessPeer(can: Out<i32>, device: i32, peer: i32) {
+        can.set(are_peers(device, peer)?.into())
+    }
+
+    fn cuDeviceGetP2PAttribute(value: Out<i32>, attribute: u32, device: i32, peer: i32) {
+        const ACCESS: u32 = 2;
+        const NATIVE_ATOMICS: u32 = 3;
+        let peers = are_peers(device, peer)?;
+        match attribute {
+            _ if device == peer => Err(Status::INVALID_DEVICE),
+            ACCESS | NATIVE_ATOMICS => value.set(peers.into()),
+            1..=5 => value.set(0),
+            _ => Err(Status::INVALID_VALUE),
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! Kernel launches.
+
+use super::stream::on_stream;
+use super::*;
+
+// `CUlaunchAttributeID`
+const COOPERATIVE: u32 = 2;
+const CLUSTER_DIMENSION: u32 = 4;
+/// Hints, and permissions to overlap that nothing obliges a device to use.
+const ADVISORY: [u32; 10] = [0, 1, 3, 5, 6, 8, 9, 10, 14, 16];
+
+fn launch(call: KernelCall, handle: Handle, null: NullStream, cooperative: bool) -> Result {
+    let (mut driver, stream) = on_stream(handle, null)?;
+    let context = driver.streams[stream].context;
+    let work = driver.check_launch(&call, context, cooperative)?;
+    // Loading the kernel may have let go of the lock.
+    driver.streams.get(stream)?;
+    let ticket = driver.submit(stream, work)?;
+    if machine().blocking_launches { driver.wait(context, &[ticket]) } else { Ok(()) }
+}
+
+api! {
+    fn cuLaunchKernel / cuLaunchKernel_ptsz [null](
+        function: Handle, grid_x: u32, grid_y: u32, grid_z: u32, x: u32, y: u32, z: u32, shared_bytes: u32,
+        stream: Handle, arguments: Arguments, extra: Arguments,
+    ) {
+        let (grid, block) = (Dim3 { x: grid_x, y: grid_y, z: grid_z }, Dim3 { x, y, z });
+        launch(KernelCall { function, grid, block, shared_bytes, arguments, extra }, stream, null, false)
+    }
+
+    fn cuLaunchCooperativeKernel / cuLaunchCooperativeKernel_ptsz [null](
+        function: Handle, grid_x: u32, grid_y: u32, grid_z: u32, x: u32, y: u32, z: u32, shared_bytes: u32,
+        stream: Handle, arguments: Arguments,
+    ) {
+        let (grid, block, extra) = (Dim3 { x: grid_x, y: grid_y, z: grid_z }, Dim3 { x, y, z }, In::default());
+        launch(KernelCall { function, grid, block, shared_bytes, arguments, extra }, stream, null, true)
+    }
+
+    fn cuLaunchKernelEx / cuLaunchKernelEx_ptsz [null](
+        config: In<LaunchConfig>, function: Handle, arguments: Arguments, extra: Arguments,
+    ) {
+        ready()?;
+        let LaunchConfig { grid, block, shared_bytes, stream, attributes, attribute_count } = config.get()?;
+        let mut cooperative = false;
+        for LaunchAttribute { id, value, .. } in attributes.slice(attribute_count as usize)? {
+            match *id {
+                COOPERATIVE => cooperative = value[0] != 0,
+                CLUSTER_DIMENSION if value[..3] == [1; 3] => {}
+                id if ADVISORY.contains(&id) => {}
+                id @ ..=13 => return Err(unsupported(format_args!("launch attribute {id}"))),
+                _ => return Err(Status::INVALID_VALUE),
+            }
+        }
+        launch(KernelCall { function, grid, block, shared_bytes, arguments, extra }, stream, null, cooperative)
+    }
+}

@@ -1,0 +1,35 @@
+//! The exported functions, by subject. Each that NVIDIA's driver has beyond these says so and fails.
+
+mod capture;
+mod context;
+mod copy;
+mod device;
+mod entry;
+mod event;
+mod fill;
+mod function;
+mod graph;
+mod launch;
+mod library;
+mod memory;
+mod module;
+mod pointer;
+mod pool;
+mod stream;
+
+use softgpu_abi::*;
+
+use crate::process::{driver, enter, machine, ready};
+
+include!(concat!(env!("OUT_DIR"), "/lacking.rs"));
+
+/// Answers a call that takes an array and its capacity, or null to ask how many there are.
+fn list(array: Out<Handle>, count: Out<usize>, items: &[Handle]) -> Result {
+    if array.is_null() {
+        return count.set(items.len());
+    }
+    let mut written = items.to_vec();
+    written.resize(count.get()?, 0);
+    array.set_all(&written)?;
+    count.set(items.len().min(written.len()))
+}

@@ -1,0 +1,91 @@
+//! The checks that a launch must pass.
+
+use std::sync::Arc;
+
+use softgpu_abi::{Arguments, Handle, KernelCall, Result, Status, require, unsupported};
+
+use super::Facts;
+use crate::device::sm_count;
+use crate::state::Driver;
+use crate::work::{Grid, Work};
+
+// The keys of `extra`.
+const END: usize = 0;
+const BUFFER_POINTER: usize = 1;
+const BUFFER_SIZE: usize = 2;
+
+fn from_buffer(facts: &Facts, extra: Arguments) -> Result<Vec<u8>> {
+    let (mut buffer, mut size) = (None, None);
+    for index in (0..).step_by(2) {
+        match extra.at(index)?.address() {
+            END => break,
+            BUFFER_POINTER => buffer = Some(extra.at(index + 1)?),
+            BUFFER_SIZE => size = Some(extra.at(index + 1)?.cast::<usize>().get()?),
+            _ => return Err(Status::INVALID_VALUE),
+        }
+    }
+    let (needed, size) = (facts.parameter_bytes(), size.unwrap_or(0));
+    require(size >= needed)?;
+    // A struct of the parameters may end in padding, but no more than that.
+    if size > needed.next_multiple_of(16) {
+        return Err(Status::LAUNCH_OUT_OF_RESOURCES);
+    }
+    Ok(buffer.unwrap_or_default().slice(needed)?.to_vec())
+}
+
+fn parameters(facts: &Facts, call: &KernelCall) -> Result<Vec<u8>> {
+    if !call.extra.is_null() {
+        require(call.arguments.is_null())?;
+        return from_buffer(facts, call.extra);
+    }
+    let mut bytes = vec![0; facts.parameter_bytes()];
+    for (index, parameter) in facts.parameters.iter().enumerate() {
+        let place = bytes.get_mut(parameter.clone()).ok_or(Status::INVALID_IMAGE)?;
+        place.copy_from_slice(call.arguments.at(index)?.slice(parameter.len())?);
+    }
+    Ok(bytes)
+}
+
+impl Driver {
+    /// Loads the kernel if need be, checks the launch and copies its parameters.
+    pub fn check_launch(
+        &mut self,
+        call: &KernelCall,
+        context: Handle,
+        cooperative: bool,
+    ) -> Result<Work> {
+        let function = self.function(call.function, context)?;
+        let function = &self.functions[function];
+        if function.context != context {
+            return Err(Status::INVALID_HANDLE);
+        }
+        let (facts, settings) = (&function.facts, self.settings(function));
+        let KernelCall { grid, block, shared_bytes: dynamic_shared, .. } = *call;
+        require(grid.is_valid_grid() && block.is_valid_block())?;
+        let threads = block.volume() as u32;
+        require(threads <= facts.thread_bound)?;
+        require(facts.required_threads.is_none_or(|required| required == block.axes()))?;
+        require(dynamic_shared <= facts.max_dynamic_shared(settings))?;
+        if threads > facts.max_threads() {
+            return Err(Status::LAUNCH_OUT_OF_RESOURCES);
+        }
+        let resident =
+            || facts.blocks_per_sm(settings, threads, dynamic_shared as usize) * sm_count();
+        if cooperative && grid.volume() > resident().into() {
+            return Err(Status::COOPERATIVE_LAUNCH_TOO_LARGE);
+        }
+        let parameters = parameters(facts, call)?;
+        let cannot_run = |why| unsupported(format_args!("launching {:?}, {why},", facts.name));
+        let kernel = function.entry.as_ref().map_err(cannot_run)?.clone();
+        let space = self.contexts[context].space.clone();
+        Ok(Work::Kernel(Arc::new(Grid {
+            kernel,
+            space,
+            grid,
+            block,
+            dynamic_shared,
+            parameters,
+            cooperative,
+        })))
+    }
+}

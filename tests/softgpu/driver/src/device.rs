@@ -1,0 +1,122 @@
+//! A GPU: compute capability 9.0, with few multiprocessors.
+
+use std::sync::Arc;
+
+use softgpu_abi::attribute::device::*;
+use softgpu_abi::{Handle, Result, Status};
+use softgpu_engine::{Options, limits};
+
+use crate::machine::Machine;
+use crate::memory::{Heap, Pool};
+use crate::state::State;
+
+pub const NAME: &str = "Software GPU";
+pub const SM: u32 = 90;
+pub const REGISTERS_PER_SM: u32 = 65536;
+pub const SHARED_PER_BLOCK: u32 = 48 * 1024;
+/// What each block takes beyond what its kernel asks for.
+pub const RESERVED_SHARED: u32 = 1024;
+pub const SHARED_PER_BLOCK_OPT_IN: u32 = limits::SHARED_PER_SM - RESERVED_SHARED;
+pub const GREATEST_PRIORITY: i32 = -5;
+
+pub struct Device {
+    /// Its index in the machine, whatever `CUDA_VISIBLE_DEVICES` says.
+    pub gpu: u32,
+    pub engine: Arc<softgpu_engine::Device>,
+    pub heap: Arc<Heap>,
+    pub primary: Handle,
+    pub primary_retains: usize,
+    pub default_pool: Handle,
+    pub current_pool: Handle,
+}
+
+pub fn sm_count() -> u32 {
+    Options::default().sm_count
+}
+
+impl State {
+    pub fn add_device(&mut self, machine: &Machine, gpu: u32) -> Result {
+        let engine = softgpu_engine::Device::new(Options {
+            seed: machine.seed.map(|seed| seed.wrapping_add(u64::from(gpu) << 32)),
+            serial: machine.serial,
+            stall_limit: machine.stall_limit,
+            ..Options::default()
+        });
+        let device = self.devices.len();
+        let (primary, pool) = (self.add_context(device), self.pools.insert(Pool::new(device, 0)));
+        self.devices.push(Device {
+            gpu,
+            engine: engine.into(),
+            heap: Heap::new(machine, gpu)?.into(),
+            primary,
+            primary_retains: 0,
+            default_pool: pool,
+            current_pool: pool,
+        });
+        Ok(())
+    }
+
+    /// Checks a `CUdevice`.
+    pub fn device(&self, device: i32) -> Result<usize> {
+        let device = usize::try_from(device).ok();
+        device.filter(|&device| device < self.devices.len()).ok_or(Status::INVALID_DEVICE)
+    }
+}
+
+impl Device {
+    pub fn pci_bus(&self) -> u32 {
+        self.gpu + 1
+    }
+
+    /// Whatever is not listed, such as textures and clusters, the device has none of.
+    pub fn attribute(&self, attribute: u32) -> Result<i32> {
+        let value = match attribute {
+            MAX_THREADS_PER_BLOCK | MAX_BLOCK_DIM_X | MAX_BLOCK_DIM_Y => limits::THREADS_PER_BLOCK,
+            MAX_BLOCK_DIM_Z => 64,
+            MAX_GRID_DIM_X | MAX_PITCH => i32::MAX as u32,
+            MAX_GRID_DIM_Y | MAX_GRID_DIM_Z => 65535,
+            WARP_SIZE => limits::WARP_SIZE,
+            MULTIPROCESSOR_COUNT => sm_count(),
+            MAX_THREADS_PER_MULTIPROCESSOR => limits::THREADS_PER_SM,
+            MAX_BLOCKS_PER_MULTIPROCESSOR => limits::BLOCKS_PER_SM,
+            MAX_REGISTERS_PER_BLOCK | MAX_REGISTERS_PER_MULTIPROCESSOR => REGISTERS_PER_SM,
+            MAX_SHARED_MEMORY_PER_BLOCK => SHARED_PER_BLOCK,
+            MAX_SHARED_MEMORY_PER_BLOCK_OPTIN => SHARED_PER_BLOCK_OPT_IN,
+            MAX_SHARED_MEMORY_PER_MULTIPROCESSOR => limits::SHARED_PER_SM,
+            RESERVED_SHARED_MEMORY_PER_BLOCK => RESERVED_SHARED,
+            TOTAL_CONSTANT_MEMORY => 65536,
+            COMPUTE_CAPABILITY_MAJOR => SM / 10,
+            COMPUTE_CAPABILITY_MINOR => SM % 10,
+            CLOCK_RATE | MEMORY_CLOCK_RATE => 1_000_000,
+            GLOBAL_MEMORY_BUS_WIDTH => 64,
+            L2_CACHE_SIZE => 1 << 20,
+            TEXTURE_ALIGNMENT => 512,
+            TEXTURE_PITCH_ALIGNMENT => 32,
+            PCI_BUS_ID => self.pci_bus(),
+            ASYNC_ENGINE_COUNT | SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO => 2,
+            NUMA_ID => return Ok(-1),
+            CAN_MAP_HOST_MEMORY
+            | CAN_USE_64_BIT_STREAM_MEM_OPS
+            | CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM
+            | CAN_USE_STREAM_WAIT_VALUE_NOR
+            | COMPUTE_PREEMPTION_SUPPORTED
+            | CONCURRENT_KERNELS
+            | CONCURRENT_MANAGED_ACCESS
+            | COOPERATIVE_LAUNCH
+            | GLOBAL_L1_CACHE_SUPPORTED
+            | GPU_OVERLAP
+            | HOST_REGISTER_SUPPORTED
+            | IPC_EVENT_SUPPORTED
+            | LOCAL_L1_CACHE_SUPPORTED
+            | MANAGED_MEMORY
+            | MEM_SYNC_DOMAIN_COUNT
+            | MEMORY_POOLS_SUPPORTED
+            | READ_ONLY_HOST_REGISTER_SUPPORTED
+            | STREAM_PRIORITIES_SUPPORTED
+            | UNIFIED_ADDRESSING => 1,
+            1..=LAST => 0,
+            _ => return Err(Status::INVALID_VALUE),
+        };
+        Ok(value as i32)
+    }
+}

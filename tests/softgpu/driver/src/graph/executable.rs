@@ -1,0 +1,139 @@
+//! Graphs made ready to launch. Nodes with no path between them run in any order, or together.
+
+use std::collections::{BTreeSet, HashMap};
+
+use softgpu_abi::{Handle, Result, Status, require};
+
+use super::Action;
+use crate::event::Event;
+use crate::state::State;
+use crate::work::{Ticket, Work};
+
+/// A copy of a graph, with each step after those that it follows.
+#[derive(Clone)]
+pub struct Plan {
+    pub steps: Vec<Step>,
+}
+
+#[derive(Clone)]
+pub struct Step {
+    /// The node that it was made from.
+    pub node: Handle,
+    pub action: Action,
+    pub after: Vec<usize>,
+}
+
+pub struct Executable {
+    pub plan: Plan,
+    pub flags: u64,
+    /// Its launches run one after another, whatever their streams.
+    pub last_launch: Ticket,
+}
+
+/// The values are `CUgraphExecUpdateResult`'s.
+pub enum UpdateFailure {
+    Topology = 2,
+    NodeType = 3,
+}
+
+impl Plan {
+    /// Takes another plan's actions, if it has the same shape.
+    pub fn update(&mut self, new: Plan) -> std::result::Result<(), (UpdateFailure, Handle)> {
+        if self.steps.len() != new.steps.len() {
+            return Err((UpdateFailure::Topology, 0));
+        }
+        for (old, new) in self.steps.iter().zip(&new.steps) {
+            if old.after != new.after {
+                return Err((UpdateFailure::Topology, new.node));
+            }
+            if old.action.kind() != new.action.kind() {
+                return Err((UpdateFailure::NodeType, new.node));
+            }
+        }
+        self.steps.iter_mut().zip(new.steps).for_each(|(old, new)| old.action = new.action);
+        Ok(())
+    }
+}
+
+impl State {
+    pub fn executable(&mut self, executable: Handle) -> Result<&mut Executable> {
+        self.executables.get_mut(executable).map_err(|_| Status::INVALID_VALUE)
+    }
+
+    /// Fails for a graph with a cycle.
+    pub fn plan(&self, graph: Handle) -> Result<Plan> {
+        let nodes = &self.graph(graph)?.nodes;
+        let mut blockers: Vec<_> = nodes.iter().map(|&node| self.nodes[node].after.len()).collect();
+        let mut followers: HashMap<Handle, Vec<usize>> = HashMap::new();
+        for (index, &node) in nodes.iter().enumerate() {
+            for &earlier in &self.nodes[node].after {
+                followers.entry(earlier).or_default().push(index);
+            }
+        }
+        let mut ready: BTreeSet<_> =
+            (0..nodes.len()).filter(|&index| blockers[index] == 0).collect();
+        let (mut steps, mut places) = (Vec::new(), HashMap::new());
+        while let Some(node) = ready.pop_first().map(|index| nodes[index]) {
+            let after = self.nodes[node].after.iter().map(|earlier| places[earlier]).collect();
+            places.insert(node, steps.len());
+            steps.push(Step { node, action: self.nodes[node].action.clone(), after });
+            for follower in followers.remove(&node).unwrap_or_default() {
+                blockers[follower] -= 1;
+                if blockers[follower] == 0 {
+                    ready.insert(follower);
+                }
+            }
+        }
+        require(steps.len() == nodes.len()).map(|()| Plan { steps })
+    }
+
+    pub fn launch_graph(&mut self, executable: Handle, stream: Handle) -> Result {
+        let Executable { plan, last_launch, .. } = self.executable(executable)?;
+        let (plan, last_launch) = (plan.clone(), *last_launch);
+        self.never_captured(stream)?;
+        self.check_events(&plan)?;
+        let start = self.enqueue(stream, Work::Nothing, &[last_launch]);
+        let end = self.queue_plan(&plan, stream, &[start]);
+        self.executables[executable].last_launch = end;
+        self.set_tail(stream, end);
+        self.advance();
+        Ok(())
+    }
+
+    fn check_events(&self, plan: &Plan) -> Result {
+        plan.steps.iter().try_for_each(|step| match &step.action {
+            Action::Record(event) | Action::Await(event) => self.events.get(*event).map(drop),
+            Action::Child(child) => self.check_events(child),
+            Action::Work(_) => Ok(()),
+        })
+    }
+
+    /// Returns work that ends when all of the plan has.
+    fn queue_plan(&mut self, plan: &Plan, stream: Handle, start: &[Ticket]) -> Ticket {
+        let (context, priority) = (self.streams[stream].context, self.streams[stream].priority);
+        let add = |state: &mut Self, work, after: &[Ticket]| {
+            state.queue.add(context, work, priority, after, Ticket::NONE)
+        };
+        let mut tickets = Vec::with_capacity(plan.steps.len());
+        for step in &plan.steps {
+            let mut after: Vec<_> = step.after.iter().map(|&index| tickets[index]).collect();
+            if after.is_empty() {
+                after.extend(start);
+            }
+            tickets.push(match &step.action {
+                Action::Work(work) => add(self, work.clone(), &after),
+                Action::Child(child) => self.queue_plan(child, stream, &after),
+                Action::Record(event) => {
+                    Event::record(self, *event, |state, work| add(state, work, &after))
+                }
+                Action::Await(event) => {
+                    let (work, recorded) = self.events[*event].awaited();
+                    after.push(recorded);
+                    add(self, work, &after)
+                }
+            });
+        }
+        tickets.extend(start);
+        add(self, Work::Nothing, &tickets)
+    }
+}

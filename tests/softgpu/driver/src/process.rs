@@ -1,0 +1,84 @@
+//! The driver's life in a process: `cuInit`, every call's way in, `fork` and exit.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use softgpu_abi::{Result, Status, say};
+
+use crate::machine::{Machine, Trace};
+use crate::state::{self, Driver};
+use crate::thread;
+
+static MACHINE: OnceLock<Result<Machine>> = OnceLock::new();
+/// What every call fails with in a forked child or after shutdown, else 0. Relaxed throughout: it
+/// publishes nothing but itself.
+static CLOSED: AtomicU32 = AtomicU32::new(0);
+
+fn open() -> Result {
+    Status(CLOSED.load(Ordering::Relaxed)).result()
+}
+
+extern "C" fn after_fork_in_child() {
+    CLOSED.store(Status::NOT_INITIALIZED.0, Ordering::Relaxed);
+}
+
+/// Exit waits for no work. Later exit handlers may free memory that it uses, so it is stopped.
+extern "C" fn at_exit() {
+    if let Ok(mut driver) = driver() {
+        CLOSED.store(Status::DEINITIALIZED.0, Ordering::Relaxed);
+        driver.stop_all_work();
+    }
+}
+
+pub fn start() -> Result {
+    open()?;
+    let started = MACHINE.get_or_init(|| {
+        let machine = Machine::from_environment()?;
+        state::create(&machine)?;
+        // SAFETY: the handlers are plain functions of a library that is never unloaded.
+        unsafe {
+            libc::pthread_atfork(None, None, Some(after_fork_in_child));
+            libc::atexit(at_exit);
+        }
+        Ok(machine)
+    });
+    started.as_ref().map(drop).map_err(|status| *status)
+}
+
+fn started() -> Option<&'static Machine> {
+    MACHINE.get()?.as_ref().ok()
+}
+
+/// For code that runs only once [`ready`] has succeeded.
+pub fn machine() -> &'static Machine {
+    started().expect("the driver has started")
+}
+
+/// Whether this thread may call the driver.
+pub fn ready() -> Result {
+    open()?;
+    started().ok_or(Status::NOT_INITIALIZED)?;
+    if thread::runs_host_functions() { Err(Status::NOT_PERMITTED) } else { Ok(()) }
+}
+
+pub fn driver() -> Result<Driver> {
+    ready().map(|()| Driver::lock())
+}
+
+/// Runs an exported function's body.
+pub fn enter(name: &'static str, body: impl FnOnce() -> Result) -> Status {
+    thread::CALL.set(name);
+    let status = Status::from(body());
+    leave(name, status);
+    status
+}
+
+fn leave(name: &str, status: Status) {
+    if started().is_some_and(|machine| machine.trace == Trace::Calls) {
+        say(format_args!("thread {}: {name} = {}", thread::id(), status.0));
+    }
+    if status == Status::NOT_READY {
+        // The caller is polling, and the device may need its core to get anywhere.
+        std::thread::yield_now();
+    }
+}

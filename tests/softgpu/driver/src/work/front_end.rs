@@ -1,0 +1,130 @@
+//! The driver's two threads. The front end makes transfers, watches awaited values and ends delays.
+//! The other calls host functions, one at a time. Each starts when it is first needed.
+
+use std::sync::{Condvar, Once};
+use std::time::{Duration, Instant};
+
+use softgpu_abi::Status;
+use softgpu_engine::{Fault, FaultKind};
+
+use super::HostWork;
+use crate::process::machine;
+use crate::state::{Driver, State};
+use crate::thread;
+
+/// Nothing announces a store to an awaited value, so it is read this often, and less often as it
+/// stays unchanged.
+const POLL: std::ops::RangeInclusive<Duration> =
+    Duration::from_micros(50)..=Duration::from_millis(2);
+
+static FRONT_END: Condvar = Condvar::new();
+static HOST_THREAD: Condvar = Condvar::new();
+
+pub fn wake() {
+    static STARTED: Once = Once::new();
+    STARTED.call_once(|| thread::spawn("softgpu-front", run));
+    FRONT_END.notify_one();
+}
+
+pub fn wake_host_thread() {
+    static STARTED: Once = Once::new();
+    STARTED.call_once(|| thread::spawn("softgpu-host", call_host_functions));
+    HOST_THREAD.notify_one();
+}
+
+fn run() {
+    let mut driver = Driver::lock();
+    let (mut finished, mut quiet_since, mut idle_since) = (0, Instant::now(), Instant::now());
+    loop {
+        let transferred = driver.make_a_transfer();
+        driver.end_delays();
+        driver.end_awaits();
+
+        let (queue, now) = (&driver.queue, Instant::now());
+        if queue.finished != finished || queue.awaits.is_empty() {
+            (finished, quiet_since, idle_since) = (queue.finished, now, now);
+        } else if queue.running > 0 || queue.waiting_calls.is_empty() {
+            idle_since = now;
+        } else if now - idle_since > machine().stall_limit {
+            driver.give_up_awaits();
+            continue;
+        }
+        if !transferred && queue.transfers.is_empty() {
+            let poll = ((now - quiet_since) / 8).clamp(*POLL.start(), *POLL.end());
+            let poll = (!queue.awaits.is_empty()).then_some(poll);
+            let delay = queue.delayed.first().map(|(until, ..)| *until - now);
+            driver.sleep(&FRONT_END, poll.into_iter().chain(delay).min());
+            if poll.is_none() {
+                (quiet_since, idle_since) = (Instant::now(), Instant::now());
+            }
+        }
+    }
+}
+
+impl State {
+    fn end_delays(&mut self) {
+        while let Some(&(until, ticket, step)) = self.queue.delayed.first()
+            && until <= Instant::now()
+        {
+            self.queue.delayed.pop_first();
+            self.take(ticket, step);
+            self.advance();
+        }
+    }
+
+    fn end_awaits(&mut self) {
+        for (ticket, condition) in std::mem::take(&mut self.queue.awaits) {
+            let faulted = self.contexts[self.queue.pending[&ticket].context].fault.is_some();
+            if self.queue.stopped || faulted || condition.holds() {
+                self.finish(ticket);
+            } else {
+                self.queue.awaits.push((ticket, condition));
+            }
+        }
+    }
+
+    fn give_up_awaits(&mut self) {
+        for (ticket, condition) in self.queue.awaits.clone() {
+            let seconds = machine().stall_limit.as_secs();
+            let message = format!("deadlock: a stream has waited {seconds} s for {condition}");
+            self.fail(
+                self.queue.pending[&ticket].context,
+                &Fault { kind: FaultKind::Deadlock, message },
+            );
+        }
+    }
+}
+
+impl Driver {
+    /// Makes one transfer whose turn has come, if there is one. A host thread that would otherwise
+    /// sleep does this too, which saves it two thread switches.
+    pub(super) fn make_a_transfer(&mut self) -> bool {
+        let Some((ticket, transfer)) = self.queue.transfers.pop_front() else { return false };
+        self.unlocked(|| transfer.run());
+        // Whoever sees it finished must find its buffers free.
+        drop(transfer);
+        self.ran(ticket);
+        true
+    }
+}
+
+fn call_host_functions() {
+    thread::dedicate_to_host_functions();
+    let mut driver = Driver::lock();
+    loop {
+        let Some((ticket, work)) = driver.queue.host_work.pop_front() else {
+            driver.sleep(&HOST_THREAD, None);
+            continue;
+        };
+        let context = driver.queue.pending[&ticket].context;
+        let status = driver.contexts[context].fault.unwrap_or(Status::SUCCESS);
+        driver.flush_printed(context);
+        if !driver.queue.stopped {
+            driver.unlocked(|| match work {
+                HostWork::Function { function, data } => function(data),
+                HostWork::Callback { function, stream, data } => function(stream, status, data),
+            });
+        }
+        driver.ran(ticket);
+    }
+}

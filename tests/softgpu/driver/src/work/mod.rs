@@ -1,0 +1,48 @@
+//! Work for the device, from when it is queued until it ends.
+
+mod front_end;
+mod queue;
+mod schedule;
+mod wait;
+
+use std::sync::{Arc, OnceLock};
+
+use softgpu_abi::{Address, Dim3, Handle, Status};
+
+pub use queue::{Queue, Ticket};
+pub use wait::WAITERS;
+
+use crate::memory::{Condition, Space, Transfer};
+
+#[derive(Clone)]
+pub enum Work {
+    /// Only takes its place in the order.
+    Nothing,
+    /// Notes the time, for an event.
+    Stamp(Arc<OnceLock<u64>>),
+    Kernel(Arc<Grid>),
+    Transfer(Arc<Transfer>),
+    Await(Condition),
+    Host(HostWork),
+    /// Ends a stream-ordered allocation's life.
+    Free(Address),
+}
+
+/// A launch that passed every check.
+pub struct Grid {
+    pub kernel: Arc<softgpu_engine::Kernel>,
+    pub space: Arc<Space>,
+    pub grid: Dim3,
+    pub block: Dim3,
+    pub dynamic_shared: u32,
+    pub parameters: Vec<u8>,
+    pub cooperative: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum HostWork {
+    /// Skipped after a fault.
+    Function { function: extern "C" fn(usize), data: usize },
+    /// Told of a fault.
+    Callback { function: extern "C" fn(Handle, Status, usize), stream: Handle, data: usize },
+}

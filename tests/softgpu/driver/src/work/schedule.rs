@@ -1,0 +1,150 @@
+//! Starts work when its turn comes, and ends it. Given a seed, either may come late.
+
+use std::time::{Duration, Instant};
+
+use softgpu_abi::{Handle, Status, say};
+use softgpu_engine::{Completion, Fault, FaultKind, Launch};
+
+use super::queue::Step;
+use super::{Grid, HostWork, Ticket, WAITERS, Work, front_end};
+use crate::machine::Trace;
+use crate::process::machine;
+use crate::state::{Driver, State};
+
+/// One step in so many is delayed, by up to so many microseconds.
+const DELAYS: [(u32, u64); 2] = [(128, 2000), (8, 100)];
+
+impl State {
+    /// Starts all the work that can start.
+    pub fn advance(&mut self) {
+        while let Some(ticket) = self.queue.next_ready() {
+            self.perhaps_later(ticket, Step::Start);
+        }
+    }
+
+    pub(super) fn finish(&mut self, ticket: Ticket) {
+        self.perhaps_later(ticket, Step::Finish);
+        self.advance();
+    }
+
+    fn perhaps_later(&mut self, ticket: Ticket, step: Step) {
+        let delay = self.queue.chance.as_mut().and_then(|chance| {
+            let (_, longest) = DELAYS.iter().find(|(one_in, _)| chance.u32(..one_in) == 0)?;
+            Some(Duration::from_micros(chance.u64(..longest)))
+        });
+        match delay {
+            Some(delay) => {
+                self.queue.delayed.insert((Instant::now() + delay, ticket, step));
+                front_end::wake();
+            }
+            None => self.take(ticket, step),
+        }
+    }
+
+    pub(super) fn take(&mut self, ticket: Ticket, step: Step) {
+        match step {
+            Step::Start => self.start(ticket),
+            Step::Finish if self.queue.remove(ticket) => WAITERS.notify_all(),
+            Step::Finish => {}
+        }
+    }
+
+    fn start(&mut self, ticket: Ticket) {
+        let pending = self.queue.pending.get_mut(&ticket).expect("ready work is pending");
+        let (context, work) = (&self.contexts[pending.context], pending.work.take());
+        let work = match work.expect("work starts once") {
+            _ if self.queue.stopped => Work::Nothing,
+            work @ (Work::Host(HostWork::Callback { .. }) | Work::Free(_)) => work,
+            _ if context.fault.is_some() => Work::Nothing,
+            work => work,
+        };
+        match work {
+            Work::Nothing => self.perhaps_later(ticket, Step::Finish),
+            Work::Stamp(time) => {
+                time.get_or_init(|| self.devices[context.device].engine.clock_ns());
+                self.perhaps_later(ticket, Step::Finish);
+            }
+            Work::Free(address) => {
+                self.memory.remove(address);
+                self.perhaps_later(ticket, Step::Finish);
+            }
+            // It keeps its hardware queue until it ends.
+            Work::Await(condition) => {
+                self.queue.awaits.push((ticket, condition));
+                front_end::wake();
+            }
+            Work::Kernel(grid) => self.hand_over(ticket, |state| state.launch(ticket, &grid)),
+            Work::Transfer(transfer) => self.hand_over(ticket, |state| {
+                state.queue.transfers.push_back((ticket, transfer));
+                front_end::wake();
+            }),
+            Work::Host(work) => self.hand_over(ticket, |state| {
+                state.queue.host_work.push_back((ticket, work));
+                front_end::wake_host_thread();
+            }),
+        }
+    }
+
+    fn hand_over(&mut self, ticket: Ticket, to_its_thread: impl FnOnce(&mut Self)) {
+        self.queue.running += 1;
+        self.queue.issue(ticket);
+        to_its_thread(self);
+    }
+
+    /// For work that was handed over.
+    pub(super) fn ran(&mut self, ticket: Ticket) {
+        self.queue.running -= 1;
+        self.finish(ticket);
+    }
+
+    fn launch(&mut self, ticket: Ticket, grid: &Grid) {
+        let launch = Launch {
+            kernel: grid.kernel.clone(),
+            grid: grid.grid.axes(),
+            block: grid.block.axes(),
+            dynamic_shared: grid.dynamic_shared,
+            parameters: grid.parameters.clone(),
+            memory: grid.space.clone(),
+            cooperative: grid.cooperative,
+        };
+        self.devices[grid.space.device].engine.launch(
+            launch,
+            move |Completion { result, printed }| {
+                let mut driver = Driver::lock();
+                let context = driver.queue.pending[&ticket].context;
+                driver.contexts[context].printed.extend(printed);
+                if let Err(fault) = result {
+                    driver.fail(context, &fault);
+                }
+                driver.ran(ticket);
+            },
+        );
+    }
+
+    /// Gives the context its sticky error. Its remaining work is skipped.
+    pub(super) fn fail(&mut self, context: Handle, fault: &Fault) {
+        if self.queue.stopped || self.contexts[context].fault.is_some() {
+            return;
+        }
+        self.contexts[context].fault = Some(match fault.kind {
+            FaultKind::IllegalAddress => Status::ILLEGAL_ADDRESS,
+            FaultKind::MisalignedAddress => Status::MISALIGNED_ADDRESS,
+            FaultKind::IllegalInstruction => Status::ILLEGAL_INSTRUCTION,
+            FaultKind::StackOverflow => Status::HARDWARE_STACK_ERROR,
+            FaultKind::Trap => Status::LAUNCH_FAILED,
+            FaultKind::Assert => Status::ASSERT,
+            FaultKind::Deadlock => Status::LAUNCH_TIMEOUT,
+            FaultKind::Unsupported => Status::NOT_SUPPORTED,
+        });
+        match (fault.kind, self.queue.waiting_calls.join(", ")) {
+            (FaultKind::Assert, _) => eprintln!("{}", fault.message),
+            (FaultKind::Deadlock, calls) if !calls.is_empty() => {
+                say(format_args!("{fault}; the host is waiting in {calls}"));
+            }
+            (FaultKind::Deadlock | FaultKind::Unsupported, _) => say(fault),
+            // Hardware says nothing about the others.
+            _ if machine().trace >= Trace::Faults => say(fault),
+            _ => {}
+        }
+    }
+}

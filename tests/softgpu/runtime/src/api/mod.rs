@@ -1,0 +1,20 @@
+//! The exported functions, by subject. Each that NVIDIA's runtime has beyond these says so and fails.
+
+mod copy;
+mod device;
+mod error;
+mod graph;
+mod launch;
+mod memory;
+mod properties;
+mod register;
+mod stream;
+
+use softgpu_abi::*;
+
+use crate::{context, enter};
+
+include!(concat!(env!("OUT_DIR"), "/lacking.rs"));
+
+/// A pointer that the runtime hands to the driver unread.
+type Opaque = usize;
