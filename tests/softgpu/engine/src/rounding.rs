@@ -107,6 +107,9 @@ impl Format {
         match value {
             _ if self == Self::F64 => value.to_bits(),
             _ if value.is_nan() => self.sign() - 1,
+            _ if self == Self::F32 && rounding == Rounding::Nearest => {
+                (value as f32).to_bits().into()
+            }
             f64::INFINITY => self.infinity(),
             f64::NEG_INFINITY => self.infinity() | self.sign(),
             _ => self.round(exactly(value), rounding),
@@ -204,5 +207,71 @@ fn product(a: f64, b: f64) -> Real {
         negative: a.negative != b.negative,
         significand: a.significand * b.significand,
         exponent: a.exponent + b.exponent,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Rounding::*;
+    use super::*;
+    use crate::random::Random;
+
+    /// Triples of any bits, then with nearby exponents so that sums cancel.
+    fn operands(format: Format) -> impl Iterator<Item = [f64; 3]> {
+        let mut random = Random::new(1);
+        let one = format.narrow(1.0, Nearest);
+        (0..20_000).map(move |round| {
+            let mut any = || match round % 3 {
+                0 => random.bits(),
+                1 => one ^ random.bits() & (format.sign() | ((4 << format.fraction_bits) - 1)),
+                _ => one ^ random.bits() & (format.sign() | 7),
+            };
+            [any(), any(), any()].map(|bits| format.widen(bits))
+        })
+    }
+
+    fn results(format: Format, [a, b, c]: [f64; 3], rounding: Rounding) -> [f64; 4] {
+        let fused = format.multiply_add(a, b, c, rounding);
+        let (product, quotient) = (format.multiply(a, b, rounding), format.divide(a, b, rounding));
+        [fused, product, quotient, format.square_root(a, rounding)].map(|bits| format.widen(bits))
+    }
+
+    fn comparable(values: [f64; 4]) -> [Option<u64>; 4] {
+        values.map(|value| (!value.is_nan()).then_some(value.to_bits()))
+    }
+
+    #[test]
+    fn rounding_to_nearest_matches_the_hosts() {
+        for [a, b, c] in operands(Format::F64) {
+            let host = [a.mul_add(b, c), a * b, a / b, a.sqrt()];
+            assert_eq!(comparable(results(Format::F64, [a, b, c], Nearest)), comparable(host));
+        }
+        for inputs in operands(Format::F32) {
+            let [a, b, c] = inputs.map(|value| value as f32);
+            let host = [a.mul_add(b, c), a * b, a / b, a.sqrt()].map(f64::from);
+            assert_eq!(comparable(results(Format::F32, inputs, Nearest)), comparable(host));
+            if !a.is_nan() {
+                let halves = [half::f16::from_f32(a).to_bits(), half::bf16::from_f32(a).to_bits()];
+                let own = [Format::F16, Format::BF16].map(|to| to.narrow(a.into(), Nearest) as u16);
+                assert_eq!(own, halves);
+            }
+        }
+    }
+
+    #[test]
+    fn directed_roundings_are_the_neighbours_of_the_true_result() {
+        for inputs in operands(Format::F32) {
+            let [down, up, zero] = [Down, Up, Zero].map(|to| results(Format::F32, inputs, to));
+            // Rounding in one direction twice is the same as once.
+            let [below, above] = [Down, Up].map(|to| results(Format::F64, inputs, to));
+            for at in (0..4).filter(|&at| !down[at].is_nan()) {
+                let (low, high) = (down[at] as f32, up[at] as f32);
+                assert!(down[at] <= below[at] && (below[at] < low.next_up().into() || low == high));
+                assert!(
+                    up[at] >= above[at] && (above[at] > high.next_down().into() || low == high)
+                );
+                assert_eq!(zero[at].abs(), down[at].abs().min(up[at].abs()));
+            }
+        }
     }
 }

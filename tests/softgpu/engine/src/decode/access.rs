@@ -113,8 +113,8 @@ impl<'a> Decoder<'a> {
         }
         let has = |name| self.instruction().has(name);
         let freshness = match () {
-            () if has("acquire") || has("mmio") => Freshness::Latest,
-            () if ["relaxed", "volatile", "cv", "cg"].into_iter().any(has) => Freshness::Recent,
+            () if ["acquire", "mmio", "cv"].into_iter().any(has) => Freshness::Latest,
+            () if ["relaxed", "volatile", "cg"].into_iter().any(has) => Freshness::Recent,
             () if has("nc") || has("const") || self.instruction().opcode == "ldu" => {
                 Freshness::AtLaunch
             }

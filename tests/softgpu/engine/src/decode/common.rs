@@ -53,6 +53,11 @@ fn with_one_nan(value: f32) -> u32 {
     if value.is_nan() { 0x7fff_ffff } else { value.to_bits() }
 }
 
+/// Like `<`, but -0 comes before 0.
+fn precedes(a: f32, b: f32) -> bool {
+    (a < b) | ((a == b) & a.is_sign_negative() & b.is_sign_positive())
+}
+
 impl Output for bool {
     fn write(window: &mut Window, target: Register, values: &[Self; LANES], lanes: Mask) {
         window.set_mask(target, mask_where(|lane| values[lane]), lanes);
@@ -137,6 +142,10 @@ impl Decoder<'_> {
             "div" => self.rows(|[a, b]: [f32; 2]| a / b),
             "fma" => self.rows(|[a, b, c]: [f32; 3]| a.mul_add(b, c)),
             "sqrt" => self.rows(|[a]: [f32; 1]| a.sqrt()),
+            "neg" => self.rows(|[a]: [f32; 1]| -a),
+            "abs" => self.rows(|[a]: [f32; 1]| a.abs()),
+            "min" => self.rows(|[a, b]: [f32; 2]| if precedes(a, b) || b.is_nan() { a } else { b }),
+            "max" => self.rows(|[a, b]: [f32; 2]| if precedes(b, a) || b.is_nan() { a } else { b }),
             _ => None,
         }
     }
@@ -162,6 +171,7 @@ impl Decoder<'_> {
             ("shl", _) => self.rows(|[a, by]: [u32; 2]| a.unbounded_shl(by)),
             ("shr", "s32") => self.rows(|[a, by]: [i32; 2]| a.unbounded_shr(by as u32)),
             ("shr", _) => self.rows(|[a, by]: [u32; 2]| a.unbounded_shr(by)),
+            ("neg", _) => self.rows(|[a]: [u32; 1]| a.wrapping_neg()),
             ("min", "s32") => self.rows(|[a, b]: [i32; 2]| a.min(b)),
             ("max", "s32") => self.rows(|[a, b]: [i32; 2]| a.max(b)),
             ("min", "u32") => self.rows(|[a, b]: [u32; 2]| a.min(b)),
@@ -189,6 +199,9 @@ impl Decoder<'_> {
             ("mul", "lo", "s64" | "u64") => self.rows(|[a, b]: [u64; 2]| a.wrapping_mul(b)),
             ("mul", "wide", "s32") => self.rows(|[a, b]: [i32; 2]| i64::from(a) * i64::from(b)),
             ("mul", "wide", "u32") => self.rows(|[a, b]: [u32; 2]| u64::from(a) * u64::from(b)),
+            ("mad", "lo", "s64" | "u64") => {
+                self.rows(|[a, b, c]: [u64; 3]| a.wrapping_mul(b).wrapping_add(c))
+            }
             ("mad", "lo", "s32" | "u32") => {
                 self.rows(|[a, b, c]: [u32; 3]| a.wrapping_mul(b).wrapping_add(c))
             }

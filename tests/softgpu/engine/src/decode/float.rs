@@ -48,6 +48,9 @@ impl Float {
     /// Applies `.ftz`, `.sat` and `.relu` to a rounded result.
     pub fn finish(self, bits: u64) -> u64 {
         let bits = if self.flush { self.format.flush(bits) } else { bits };
+        if !self.saturate && !self.relu {
+            return bits;
+        }
         match self.format.widen(bits) {
             value if self.saturate && value > 1.0 => self.narrow(1.0),
             value if self.saturate && (value.is_nan() || value <= 0.0) => 0,

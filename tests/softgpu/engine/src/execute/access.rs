@@ -51,7 +51,6 @@ impl Interpreter<'_> {
         path: &Path,
         lanes: Mask,
     ) -> Result<(), Fault> {
-        self.release(store.order);
         by_size!(self.store_sized(store, path, lanes))
     }
 
@@ -145,7 +144,6 @@ impl Interpreter<'_> {
         let (space, addresses) = self.addresses(atomic.address, path);
         let operands = atomic.operands.map(|source| self.window(path).read_wide(source));
         let mut olds = [0; LANES];
-        self.release(atomic.order);
         self.shift.polls += 1;
         // No order among the lanes is promised.
         let first = self.machine.random.set_bit(lanes);

@@ -3,7 +3,7 @@
 use super::block::Common;
 use super::warp::{Path, State, Warp};
 use super::{Grid, Machine, Shift};
-use crate::code::{Action, Code};
+use crate::code::{Action, Address, Code, Space};
 use crate::fault::{Fault, FaultKind};
 use crate::memory::Order;
 use crate::registers::{Mask, Source, Window, each, mask_where};
@@ -77,8 +77,16 @@ impl Interpreter<'_> {
                     self.read_special(*target, *special, path, lanes)
                 }
                 Action::Load(load) => self.load(load, path, lanes)?,
-                Action::Store(store) => self.store(store, path, lanes)?,
-                Action::Atomic(atomic) => self.atomic(atomic, path, lanes)?,
+                Action::Store(store) => match self.may_write(store.address, store.order, path) {
+                    true => self.store(store, path, lanes)?,
+                    false => break,
+                },
+                Action::Atomic(atomic) => {
+                    match self.may_write(atomic.address, atomic.order, path) {
+                        true => self.atomic(atomic, path, lanes)?,
+                        false => break,
+                    }
+                }
                 Action::Fence(order) => {
                     self.release(*order);
                     self.acquire(*order);
@@ -151,7 +159,18 @@ impl Interpreter<'_> {
         self.shift.polls += 1;
     }
 
-    pub fn release(&mut self, order: Order) {
+    /// Does a write's release. If the write must then wait, puts the path to sleep to try again.
+    fn may_write(&mut self, address: Address, order: Order, path: &mut Path) -> bool {
+        self.release(order);
+        let until = self.machine.memory.held_until(self.shift.sm);
+        let held = until > self.time() && matches!(address.space, Space::Global | Space::Generic);
+        if held {
+            path.state = State::Asleep { until };
+        }
+        !held
+    }
+
+    fn release(&mut self, order: Order) {
         if order.release {
             self.block.released.join(self.warp.view);
             self.machine.memory.release(self.shift.sm, order);

@@ -67,8 +67,8 @@ struct Caches {
     /// When to write back which line. Every dirty line is here.
     delayed: Vec<(u64, usize)>,
     next_due: u64,
-    /// A release has come since the last store.
-    released: bool,
+    /// If a release has come since the last store, the time until which the next must wait.
+    released: Option<u64>,
 }
 
 pub struct Memory {
@@ -95,7 +95,7 @@ impl Memory {
             read_only: vec![Line::EMPTY; LINES],
             delayed: Vec::new(),
             next_due: u64::MAX,
-            released: false,
+            released: None,
         };
         let sms = (0..sm_count).map(caches).collect();
         Self { sms, tick: 1, system_acquired: 1, now: 0, longest_delay, random, written: false }
@@ -117,12 +117,21 @@ impl Memory {
         if order.scope == Scope::Block {
             return;
         }
-        self.sms[sm].released = true;
         if order.sequential {
             self.write_back(sm, u64::MAX);
             // Pairs with the sequentially consistent fences of the host and of other devices.
             fence(Ordering::SeqCst);
+        } else if let Caches { released: released @ None, delayed, .. } = &mut self.sms[sm] {
+            // Not always, or a warp whose neighbours keep storing would never get its turn.
+            let last_due = delayed.last().filter(|_| !self.random.one_in(4));
+            *released = Some(last_due.map_or(0, |&(due, _)| due));
         }
+    }
+
+    /// The SM's next store is held back until then, so that a release does not hurry the stores
+    /// before it, and with them hide a missing `fence.sc`.
+    pub fn held_until(&self, sm: usize) -> u64 {
+        self.sms[sm].released.unwrap_or(0)
     }
 
     /// `view` is the grid's for [`Freshness::AtLaunch`], else the warp's.
@@ -241,8 +250,8 @@ impl Memory {
     }
 
     fn honour_release(&mut self, sm: usize) {
-        if self.sms[sm].released {
-            self.sms[sm].released = false;
+        if self.sms[sm].released.is_some() {
+            self.sms[sm].released = None;
             self.write_back(sm, u64::MAX);
         }
     }

@@ -1,0 +1,120 @@
+//! Grids beside each other, seeds, and the clock.
+
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+use softgpu_engine::{FaultKind, Launch, Options};
+
+use crate::rig::{Rig, eventually, seeds};
+
+/// Says that it has started, and waits for the first word of host memory.
+const AWAIT_FLAG: &str = "st.relaxed.sys.u32 [%host+256], 1;
+    again: nanosleep.u32 100; ld.relaxed.sys.u32 %r0, [%host]; setp.eq.u32 %p0, %r0, 0; @%p0 bra again;";
+const SET_FLAG: &str = "st.relaxed.sys.u32 [%host], 1;";
+const TAKE_TICKET: &str = "atom.global.add.u32 %r0, [%device+4096], 1; st.global.u32 [%own], %r0;";
+
+#[test]
+fn grids_run_beside_each_other() {
+    let rig = Rig::new(None);
+    let waiting = rig.start(AWAIT_FLAG, 1, 1);
+    rig.await_host(64);
+    assert_eq!((rig.start(SET_FLAG, 1, 1).wait(), waiting.wait()), (Ok(()), Ok(())));
+}
+
+#[test]
+fn in_serial_mode_a_grid_that_waits_for_another_is_reported() {
+    let rig = Rig::with(Options {
+        serial: true,
+        stall_limit: Duration::from_millis(200),
+        ..Options::default()
+    });
+    let (waiting, setting) = (rig.start(AWAIT_FLAG, 1, 1), rig.start(SET_FLAG, 1, 1));
+    assert_eq!(waiting.wait().unwrap_err().kind, FaultKind::Deadlock);
+    assert!(setting.wait().is_err() && rig.host(0) == 0);
+}
+
+#[test]
+fn a_stalled_grid_can_be_seen_and_aborted() {
+    let rig = Rig::new(None);
+    let waiting = rig.start(AWAIT_FLAG, 2, 64);
+    eventually(|| rig.device.stalled_for() > Duration::from_millis(20));
+    let verdict = FaultKind::Deadlock.because("the host waits too");
+    rig.device.abort(verdict.clone());
+    assert_eq!(waiting.wait(), Err(verdict));
+}
+
+#[test]
+fn a_fault_ends_the_grids_of_its_own_context_alone() {
+    let (rig, other) = (Rig::new(None), Rig::new(None));
+    let sibling = rig.start(AWAIT_FLAG, 1, 1);
+    let stranger = rig.submit(other.launch_of(other.load("", AWAIT_FLAG), 1, 1));
+    let fault = rig.start("trap;", 1, 1).wait().unwrap_err();
+    other.set_host(0, 1);
+    assert_eq!((sibling.wait(), stranger.wait()), (Err(fault), Ok(())));
+}
+
+#[test]
+fn a_launch_that_no_sm_can_hold_is_refused() {
+    let rig = Rig::new(None);
+    let launch = |blocks, threads| rig.launch_of(rig.load("", ""), blocks, threads);
+    let launches = [
+        launch(0, 1),
+        launch(1, 1025),
+        Launch { dynamic_shared: 228 << 10, ..launch(1, 1) },
+        Launch { cooperative: true, ..launch(17, 1024) },
+    ];
+    for launch in launches {
+        assert_eq!(rig.submit(launch).wait().unwrap_err().kind, FaultKind::Unsupported);
+    }
+}
+
+#[test]
+fn a_seed_fixes_the_order_of_blocks_and_warps() {
+    let tickets = |seed| {
+        let rig = Rig::new(seed);
+        rig.start(TAKE_TICKET, 12, 64).wait().unwrap();
+        rig.words(12 * 64)
+    };
+    assert_eq!(tickets(Some(3)), tickets(Some(3)));
+    assert_eq!(seeds(5).map(tickets).collect::<HashSet<_>>().len(), 6);
+}
+
+#[test]
+fn some_seeds_keep_only_one_block_resident() {
+    let body = "atom.global.add.u32 %r0, [%device+4096], 1; st.global.u32 [%own], %r0;
+        nanosleep.u32 3000; red.global.add.u32 [%device+4096], -1;";
+    let most_resident = |seed| {
+        let rig = Rig::new(seed);
+        rig.start(body, 12, 1).wait().unwrap();
+        rig.words(12).into_iter().max().unwrap() + 1
+    };
+    assert_eq!(most_resident(None), 12);
+    assert!(seeds(16).any(|seed| most_resident(seed) == 1));
+}
+
+#[test]
+fn instructions_take_a_nanosecond_each() {
+    let body = "mov.u32 %r1, %clock; mov.u32 %r2, 0;
+        again: add.u32 %r2, %r2, 1; setp.lt.u32 %p0, %r2, 1000; @%p0 bra again;
+        mov.u32 %r0, %clock; sub.u32 %r0, %r0, %r1; st.global.u32 [%own], %r0;";
+    let rig = Rig::new(None);
+    rig.start(body, 8, 1).wait().unwrap();
+    assert_eq!(rig.words(8), [3002; 8]);
+}
+
+#[test]
+fn a_waiting_kernel_never_runs_ahead_of_the_host() {
+    for pause in ["", "nanosleep.u32 100;", "nanosleep.u32 1000000;"] {
+        let body = format!(
+            "mov.u64 %d0, %globaltimer; add.u64 %d0, %d0, 20000000;
+            again: {pause} mov.u64 %d1, %globaltimer; setp.lt.u64 %p0, %d1, %d0; @%p0 bra again;"
+        );
+        let (start, rig) = (Instant::now(), Rig::new(None));
+        rig.start(&body, 1, 1).wait().unwrap();
+        let on_device = Duration::from_nanos(rig.device.clock_ns());
+        assert!(
+            (Duration::from_millis(20)..=start.elapsed()).contains(&on_device),
+            "{pause} {on_device:?}"
+        );
+    }
+}
