@@ -74,7 +74,7 @@ reasons! {
         SpecialRegister = "special-register": "the kernel reads a register that differs on the master, such as its SM's number",
         Instruction = "instruction": "the kernel has an instruction or directive that is not known to be safe",
         MayWait = "may-wait": "a loop may be waiting for another thread, the host or the clock",
-        FloatsUnconfirmed = "floats-unconfirmed": "the way the compiler fuses the kernel's multiplies and adds could not be reproduced",
+        FloatsUnconfirmed = "floats-unconfirmed": "the compiler's choices in the kernel's float arithmetic could not be reproduced",
         CompileFailed = "compile-failed": "the driver's compiler refused the rewritten kernel",
     }
 }
@@ -91,7 +91,7 @@ impl NativeReason {
             Self::CompilerOptions => "build without that option",
             Self::RuntimeCall => "if the call is an assert, build with -DNDEBUG",
             Self::FloatsUnconfirmed => {
-                "build with --fmad=false, which also changes the native results"
+                "build with --fmad=false if fusing is the cause; that also changes the native results"
             }
             _ => return None,
         })

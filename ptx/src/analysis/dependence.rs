@@ -19,20 +19,29 @@ impl Analysis<'_> {
     pub fn dependence(&self, sources: Vec<usize>, within: impl Fn(usize) -> bool) -> Dependence {
         let (mut affected, mut steered) = (HashSet::new(), HashSet::new());
         let (mut registers, mut spaces) = (HashSet::new(), HashSet::new());
-        let mut pending = sources;
-        while let Some(at) = pending.pop() {
-            let Some(instruction) = self.code.instruction(at) else { continue };
-            if !within(at) || !affected.insert(at) {
+        let mut pending: Vec<_> = sources.into_iter().map(|at| (at, true)).collect();
+        while let Some((at, is_source)) = pending.pop() {
+            let Some(instruction) = self.code.instruction(at).filter(|_| within(at)) else {
+                continue;
+            };
+            let mut reach = |at| pending.push((at, false));
+            // An atomic hands something on only if it has been reached from elsewhere.
+            let stores = match instruction.opcode.as_str() {
+                "st" | "red" => true,
+                "atom" => !is_source && !instruction.has("cas"),
+                _ => false,
+            };
+            if stores && spaces.insert(instruction.space()) {
+                self.loads_from(instruction.space()).for_each(&mut reach);
+            }
+            if !affected.insert(at) {
                 continue;
             }
             for name in written(instruction).filter(|name| registers.insert(*name)) {
-                pending.extend(self.registers.readers(name));
+                self.registers.readers(name).iter().copied().for_each(&mut reach);
             }
             if self.flow.is_fork(at) {
-                pending.extend(self.flow.region(at).into_iter().filter(|&at| steered.insert(at)));
-            }
-            if instruction.opcode == "st" && spaces.insert(instruction.space()) {
-                pending.extend(self.loads_from(instruction.space()));
+                self.flow.region(at).into_iter().filter(|&at| steered.insert(at)).for_each(reach);
             }
         }
         Dependence { affected, steered }

@@ -8,7 +8,7 @@ mod sync_point;
 
 pub use flow::Flow;
 pub use products::{Fusion, Term, fused_terms, is_loose};
-pub use registers::{Registers, destination};
+pub use registers::{Registers, destination, read};
 pub use sync_point::SyncPoint;
 
 use crate::code::Code;

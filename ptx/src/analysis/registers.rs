@@ -85,7 +85,7 @@ pub fn written(instruction: &Instruction) -> impl Iterator<Item = &str> {
     names.map(without_component).chain(instruction.has("cc").then_some(CARRY))
 }
 
-fn read(instruction: &Instruction) -> impl Iterator<Item = &str> {
+pub fn read(instruction: &Instruction) -> impl Iterator<Item = &str> {
     let sources = instruction.operands.iter().skip(destination(instruction).is_some().into());
     let guard = instruction.guard.iter().map(|guard| guard.predicate.as_str());
     let carry = matches!(instruction.opcode.as_str(), "addc" | "subc" | "madc").then_some(CARRY);

@@ -1,5 +1,6 @@
 //! One file a pass. [`crate::rewrite`] gives their order.
 
+mod check_approximations;
 mod check_instructions;
 mod check_loops;
 mod check_sync_points;
@@ -15,6 +16,7 @@ mod pin_floats;
 mod promote_arguments;
 mod relocate_symbols;
 
+pub use check_approximations::check_approximations;
 pub use check_instructions::check_instructions;
 pub use check_loops::check_loops;
 pub use check_sync_points::check_sync_points;

@@ -5,8 +5,10 @@ use std::collections::{BTreeSet, HashMap};
 
 use crate::code::{Code, ptx, unchanged};
 use crate::ineligible::Result;
-use crate::names::{MARK, Names};
+use crate::names::Names;
 use crate::syntax::{Instruction, Operand, Space, Type, Variable};
+
+const PREFIX: &str = "%$$argument_";
 
 /// The part of an argument that one register holds.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -15,11 +17,18 @@ struct Slot {
     bytes: u32,
 }
 
+fn register(argument: &str, slot: Slot) -> String {
+    format!("{PREFIX}{}_{}", argument.trim_start_matches('%'), slot.offset)
+}
+
+/// Whether the register carries a value into or out of what was a call.
+pub fn is_argument(register: &str) -> bool {
+    register.starts_with(PREFIX)
+}
+
 pub fn promote_arguments(code: &mut Code) -> Result<()> {
     let declarations = code.declarations();
     let slots = find_slots(code, &declarations);
-    let register =
-        |name: &str, slot: Slot| format!("%{MARK}{}_{}", name.trim_start_matches('%'), slot.offset);
 
     for mut variable in std::mem::take(&mut code.variables) {
         if let Some(Some(slots)) = slots.get(&variable.name) {

@@ -1,0 +1,41 @@
+//! When the assembler knows the input of an approximate instruction, it computes the result itself,
+//! and more exactly than the hardware would. So it must know as much in the body as in the entry.
+
+use std::collections::HashSet;
+
+use warpshim_common::NativeReason;
+
+use super::promote_arguments::is_argument;
+use crate::analysis::{Analysis, read};
+use crate::ineligible::{Result, refuse};
+use crate::syntax::Operand;
+
+pub fn check_approximations(analysis: &Analysis) -> Result<()> {
+    for instruction in analysis.code.instructions().filter(|own| own.has_any(&["approx", "full"])) {
+        // Of a division, only the divisor's reciprocal is approximate.
+        let input = instruction.operands.last().and_then(Operand::as_name);
+        if input.is_some_and(|input| may_or_may_not_fold(analysis, input)) {
+            let detail =
+                format_args!("the compiler may work {} out itself", instruction.mnemonic());
+            return refuse(NativeReason::FloatsUnconfirmed, detail);
+        }
+    }
+    Ok(())
+}
+
+/// Whether the value comes from constants alone, but by way of a call, a branch or a loop, where
+/// seeing that depends on what was inlined and unrolled.
+fn may_or_may_not_fold(Analysis { code, registers, .. }: &Analysis, input: &str) -> bool {
+    let (mut pending, mut seen, mut is_hidden) = (vec![input], HashSet::from([input]), false);
+    while let Some(name) = pending.pop() {
+        let writers = registers.writers(name);
+        // Special registers and variables have none.
+        if writers.is_empty() {
+            return false;
+        }
+        is_hidden |= writers.len() > 1 || is_argument(name);
+        let sources = writers.iter().filter_map(|&at| code.instruction(at)).flat_map(read);
+        pending.extend(sources.filter(|source| seen.insert(source)));
+    }
+    is_hidden
+}
