@@ -1,11 +1,11 @@
-//! Contracts a `mul` and an `add` or `sub` that lack rounding suffixes, as ptxas does in an entry.
+//! Contracts `mul` with `add` and `sub` where they lack rounding suffixes, as ptxas does in an entry.
 //!
-//! A `mul` fuses if its result has one use, in an `add` or `sub` of the same basic block. If both
-//! operands of that qualify, the first does.
+//! A product fuses if all its uses, through any `mov` or `neg`, are sums in its own basic block.
+//! Where a sum could take either operand, a product with one use wins, and then the first.
 
 use std::collections::{HashMap, HashSet};
 
-use warpshim_ptx::syntax::{Instruction, Type};
+use warpshim_ptx::syntax::{Instruction, Operand, Type};
 
 use super::body::{Symbol, visit_names};
 use super::common::per_row;
@@ -18,96 +18,123 @@ use crate::registers::{Register, Source};
 pub enum Fusion {
     /// The `mul` only saves its factors, which may be overwritten before they are needed.
     Save([Register; 2]),
-    /// `product` is the position of the operand that the factors stand for.
-    Finish { factors: [Register; 2], product: usize },
+    Finish([Register; 2], Term),
 }
 
-/// The value that one instruction writes, and where it is read: instruction and operand.
-struct Definition {
-    position: usize,
-    uses: Vec<(usize, usize)>,
+/// A product as an operand of a sum.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Term {
+    sum: usize,
+    operand: usize,
+    negated: bool,
 }
 
 /// What to do at the position of each instruction that takes part in a fusion.
 pub fn plan(decoder: &mut Decoder) -> HashMap<usize, Fusion> {
-    let instructions = &decoder.body.instructions;
-    let mut pairs = Vec::new();
-    for Definition { position, uses } in local_definitions(decoder) {
-        if let [(user, operand)] = uses[..]
-            && can_fuse(instructions[position].0, instructions[user].0)
-        {
-            pairs.push((user, operand, position));
-        }
-    }
-    pairs.sort_unstable();
-    pairs.dedup_by_key(|&mut (user, ..)| user);
+    let mut products: Vec<_> = Uses::trace(decoder).terms.into_iter().collect();
+    products.sort_unstable_by_key(|(_, terms)| (terms.len() > 1, terms[0]));
     let mut fusions = HashMap::new();
-    for (user, product, position) in pairs {
-        let factors = [(); 2].map(|()| decoder.new_register(Type::B64));
-        fusions.insert(position, Fusion::Save(factors));
-        fusions.insert(user, Fusion::Finish { factors, product });
+    for (product, terms) in products {
+        let sums: HashSet<_> = terms.iter().map(|term| term.sum).collect();
+        if sums.len() == terms.len() && !sums.iter().any(|sum| fusions.contains_key(sum)) {
+            let factors = [(); 2].map(|()| decoder.new_register(Type::B64));
+            fusions.insert(product, Fusion::Save(factors));
+            fusions.extend(terms.into_iter().map(|term| (term.sum, Fusion::Finish(factors, term))));
+        }
     }
     fusions
 }
 
-fn can_fuse(multiply: &Instruction, sum: &Instruction) -> bool {
-    let Some(ty) = multiply.ty().filter(|ty| ty.is_float()) else { return false };
-    let only = |instruction: &Instruction, allowed: &[&str]| {
-        instruction.modifiers.iter().all(|name| name == ty.name() || allowed.contains(&&**name))
-    };
-    multiply.opcode == "mul"
-        && multiply.guard.is_none()
-        && matches!(&*sum.opcode, "add" | "sub")
-        && only(multiply, &["ftz"])
-        && only(sum, &["ftz", "sat"])
-        && multiply.has("ftz") == sum.has("ftz")
+/// Products are known by their positions.
+#[derive(Default)]
+struct Uses {
+    terms: HashMap<usize, Vec<Term>>,
+    needed_rounded: HashSet<usize>,
+    /// What this basic block has written: a product and whether it is negated, or anything else.
+    written: HashMap<Register, Option<(usize, bool)>>,
+    read_across_blocks: HashSet<Register>,
 }
 
-/// The values that no other basic block can read.
-fn local_definitions(decoder: &mut Decoder) -> Vec<Definition> {
-    let leaders = leaders(decoder);
-    let mut current = HashMap::<Register, Definition>::new();
-    let (mut overwritten, mut at_block_end) = (Vec::new(), Vec::new());
-    let mut read_across_blocks = HashSet::new();
-    for position in 0..decoder.body.instructions.len() {
-        if leaders.contains(&position) {
-            at_block_end.extend(current.drain());
+impl Uses {
+    fn trace(decoder: &mut Decoder) -> Self {
+        let (leaders, mut uses, mut left) = (leaders(decoder), Self::default(), Vec::new());
+        for position in 0..decoder.body.instructions.len() {
+            if leaders.contains(&position) {
+                left.extend(uses.written.drain());
+            }
+            decoder.move_to(position);
+            uses.step(decoder);
         }
-        decoder.move_to(position);
-        let instruction = decoder.instruction();
-        let mut written = Vec::new();
+        left.extend(uses.written.drain());
+        left.retain(|(register, _)| uses.read_across_blocks.contains(register));
+        uses.needed_rounded.extend(left.iter().filter_map(|(_, held)| Some((*held)?.0)));
+        uses.terms.retain(|product, _| !uses.needed_rounded.contains(product));
+        uses
+    }
+
+    fn step(&mut self, decoder: &mut Decoder) {
+        let (instruction, position) = (decoder.instruction(), decoder.position);
+        let is_product = instruction.opcode == "mul" && is_loose(instruction, instruction, "ftz");
+        let mut result = is_product.then_some((position, false));
+        let mut targets = Vec::new();
         for (index, operand) in instruction.operands.iter().enumerate() {
-            let is_result = index == 0 && !matches!(&*instruction.opcode, "st" | "red");
+            let is_target = index == 0 && !matches!(&*instruction.opcode, "st" | "red");
             visit_names(operand, &mut |name| {
                 let Some(register) = decoder.register(name) else { return };
-                if is_result {
-                    written.push(register);
-                }
+                targets.extend(is_target.then_some(register));
                 // A guarded write may keep the old value, which is a use of it.
-                if !is_result || instruction.guard.is_some() {
-                    match current.get_mut(&register) {
-                        Some(definition) => definition.uses.push((position, index)),
-                        None => _ = read_across_blocks.insert(register),
+                if is_target && instruction.guard.is_none() {
+                    return;
+                }
+                let Some(&held) = self.written.get(&register) else {
+                    self.read_across_blocks.insert(register);
+                    return;
+                };
+                let Some((product, negated)) = held else { return };
+                let alike = is_loose(instruction, decoder.body.instructions[product].0, "sat");
+                let whole = |operand: &Operand| matches!(operand, Operand::Name(_));
+                let copies = instruction.guard.is_none() && instruction.operands.iter().all(whole);
+                match &*instruction.opcode {
+                    "add" | "sub" if alike && !is_target => {
+                        let term = Term { sum: position, operand: index, negated };
+                        self.terms.entry(product).or_default().push(term);
                     }
+                    "neg" if alike && copies => result = Some((product, !negated)),
+                    "mov" if copies => result = held,
+                    _ => _ = self.needed_rounded.insert(product),
                 }
             });
         }
-        for register in written {
-            overwritten.extend(current.insert(register, Definition { position, uses: Vec::new() }));
-        }
+        let result = result.filter(|_| instruction.guard.is_none());
+        self.written.extend(targets.into_iter().map(|target| (target, result)));
     }
-    at_block_end.extend(current);
-    at_block_end.retain(|(register, _)| !read_across_blocks.contains(register));
-    overwritten.extend(at_block_end.into_iter().map(|(_, definition)| definition));
-    overwritten.retain(|definition| definition.uses.iter().all(|&(_, operand)| operand > 0));
-    overwritten
+}
+
+/// Whether `instruction` has just the float type and `.ftz` of `product`, and perhaps `extra`.
+fn is_loose(instruction: &Instruction, product: &Instruction, extra: &str) -> bool {
+    let Some(ty) = product.ty().filter(|ty| ty.is_float()) else { return false };
+    instruction.has("ftz") == product.has("ftz")
+        && instruction.modifiers.iter().all(|name| [ty.name(), "ftz", extra].contains(&&**name))
+}
+
+/// Besides branches, these are fences, and what ptxas expands into code with branches or calls.
+fn ends_block(instruction: &Instruction) -> bool {
+    let (has, ty) = (|name| instruction.has(name), instruction.ty().unwrap_or(Type::B32));
+    match &*instruction.opcode {
+        "bra" | "brx" | "call" | "ret" | "exit" | "trap" | "membar" | "fence" => true,
+        "div" | "rem" if !ty.is_float() => ty.bytes() != 4,
+        "div" | "rcp" | "sqrt" => !has("approx") && !has("full"),
+        "rsqrt" => ty == Type::F64 && !has("ftz"),
+        "st" => instruction.guard.is_some(),
+        _ => false,
+    }
 }
 
 /// The positions at which basic blocks start.
 fn leaders(decoder: &Decoder) -> HashSet<usize> {
     let mut leaders = HashSet::new();
     for (position, &(instruction, scope)) in decoder.body.instructions.iter().enumerate() {
-        if !matches!(&*instruction.opcode, "bra" | "brx" | "ret" | "exit") {
+        if !ends_block(instruction) {
             continue;
         }
         leaders.insert(position + 1);
@@ -133,8 +160,8 @@ impl Decoder<'_> {
         let ty = self.take_type()?;
         let plain = self.modifiers.is_empty();
         let (float, sources) = (self.take_float(ty)?, self.sources::<2>(ty)?);
-        let (factors, product) = match fusion {
-            Fusion::Finish { factors, product } => (factors, product),
+        let (factors, term) = match fusion {
+            Fusion::Finish(factors, term) => (factors, term),
             Fusion::Save(factors) => {
                 return Some(Box::new(move |window, lanes| {
                     for (factor, source) in factors.into_iter().zip(sources) {
@@ -145,9 +172,10 @@ impl Decoder<'_> {
             }
         };
         let second = if self.instruction().opcode == "sub" { -1.0 } else { 1.0 };
-        let (product_sign, addend_sign, addend) = match product {
-            1 => (1.0, second, sources[1]),
-            _ => (second, 1.0, sources[0]),
+        let own = if term.negated { -1.0 } else { 1.0 };
+        let (product_sign, addend_sign, addend) = match term.operand {
+            1 => (own, second, sources[1]),
+            _ => (own * second, 1.0, sources[0]),
         };
         let target = self.target()?;
         let sources = [Source::Register(factors[0]), Source::Register(factors[1]), addend];

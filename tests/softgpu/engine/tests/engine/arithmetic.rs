@@ -176,11 +176,16 @@ const ABOVE_ONE: &str = "mov.b32 %r1, 0f3f800001; mov.b32 %r2, 0f3f7ffffe";
 
 /// The product is 1 - 2^-46, so a result that is not zero shows that it was never rounded.
 #[test]
-fn a_product_fuses_only_with_its_one_use_in_its_basic_block() {
+fn a_product_fuses_if_all_its_uses_are_sums_in_its_basic_block() {
     let lines = [
         "mul.f32 %r3, %r1, %r2; sub.f32 %r0, %r3, 1.0 => 0xa8800000",
         "mul.f32 %r3, %r1, %r2; mov.b32 %r1, 0; sub.f32 %r0, 1.0, %r3 => 0x28800000",
         "mul.f32 %r3, %r1, %r2; mul.f32 %r4, %r1, %r2; sub.f32 %r0, %r3, %r4 => 0xa8800000",
+        "mul.f32 %r3, %r1, %r2; neg.f32 %r4, %r3; mov.b32 %r5, %r4; add.f32 %r0, %r5, 1.0 => 0x28800000",
+        "mul.f32 %r3, %r1, %r2; add.f32 %r4, %r3, 1.0; sub.f32 %r0, %r3, 1.0 => 0xa8800000",
+        "mul.f32 %r3, %r1, %r2; mul.f32 %r4, %r1, %r2; add.f32 %r5, %r3, 1.0; sub.f32 %r0, %r3, %r4 => 0x28800000",
+        "mul.f32 %r3, %r1, %r2; @%p1 bra on; add.u32 %r4, %t, 1; on: sub.f32 %r0, %r3, 1.0 => 0x0",
+        "mul.f32 %r3, %r1, %r2; div.rn.f32 %r4, %r1, %r1; sub.f32 %r0, %r3, %r4 => 0x0",
         "mul.rn.f32 %r3, %r1, %r2; sub.f32 %r0, %r3, 1.0 => 0x0",
         "mul.f32 %r3, %r1, %r2; sub.rn.f32 %r0, %r3, 1.0 => 0x0",
         "mul.f32 %r3, %r1, %r2; st.global.f32 [%device+8], %r3; sub.f32 %r0, %r3, 1.0 => 0x0",
