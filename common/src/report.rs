@@ -134,4 +134,15 @@ mod tests {
             .collect();
         assert_eq!(first_words, ["cold", "wide", "copy"]);
     }
+
+    #[test]
+    fn the_reference_page_has_every_reason_that_is_not_about_a_kernels_code() {
+        let page = include_str!("../../docs/report.md");
+        let native = NativeReason::ALL.iter().filter(|&&why| why < NativeReason::NoPtx);
+        let seals = SealReason::ALL.iter().map(|why| (why.name(), why.meaning()));
+        for (name, meaning) in native.map(|why| (why.name(), why.meaning())).chain(seals) {
+            let row = format!("| `{name}` | {meaning} |");
+            assert!(page.contains(&row), "docs/report.md needs: {row}");
+        }
+    }
 }
