@@ -3,6 +3,7 @@
 mod command;
 mod harness;
 mod interpose;
+mod planted;
 mod programs;
 mod random_calls;
 mod samples;
