@@ -1,6 +1,8 @@
 //! Every end-to-end suite, in one binary so that it is linked once.
 
+mod assemble;
 mod command;
+mod explain;
 mod harness;
 mod interpose;
 mod planted;

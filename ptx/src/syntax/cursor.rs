@@ -31,7 +31,8 @@ impl<'a> Cursor<'a> {
     }
 
     pub fn advance(&mut self) {
-        self.token = self.lexer.next().map_or(Token::End, |token| token.unwrap_or(Token::Invalid));
+        let next = self.lexer.find(|token| *token != Ok(Token::Blank));
+        self.token = next.map_or(Token::End, |token| token.unwrap_or(Token::Invalid));
     }
 
     /// Steps over the current token and gives `value`.

@@ -1,9 +1,8 @@
 //! The tokens of PTX.
 
-use logos::{FilterResult, Lexer, Logos};
+use logos::{Lexer, Logos};
 
 #[derive(Clone, Copy, Debug, PartialEq, Logos)]
-#[logos(skip r"[ \t\r\n\f]+")]
 pub enum Token<'a> {
     #[regex(r"[a-zA-Z_$%][a-zA-Z0-9_$]*")]
     Name(&'a str),
@@ -26,8 +25,11 @@ pub enum Token<'a> {
     Text(&'a str),
     #[regex(r"[-+*/~!&|^<>=@,;:(){}\[\]]|<<|>>")]
     Mark(&'a str),
+    /// The parser skips these. The lexer would recurse for each one that it skipped.
+    #[regex(r"[ \t\r\n\f]+")]
     #[token("//", line_comment)]
     #[token("/*", block_comment)]
+    Blank,
     End,
     /// Stands in for what is no token, so that the parser reports it in its place.
     Invalid,
@@ -62,13 +64,10 @@ fn quoted<'a>(lexer: &mut Source<'a>) -> Option<&'a str> {
     Some(lexer.slice())
 }
 
-fn line_comment<'a>(lexer: &mut Source<'a>) -> logos::Skip {
+fn line_comment<'a>(lexer: &mut Source<'a>) {
     lexer.bump(lexer.remainder().find('\n').unwrap_or(lexer.remainder().len()));
-    logos::Skip
 }
 
-fn block_comment<'a>(lexer: &mut Source<'a>) -> FilterResult<(), ()> {
-    let Some(length) = lexer.remainder().find("*/") else { return FilterResult::Error(()) };
-    lexer.bump(length + 2);
-    FilterResult::Skip
+fn block_comment<'a>(lexer: &mut Source<'a>) -> bool {
+    lexer.remainder().find("*/").map(|length| lexer.bump(length + 2)).is_some()
 }

@@ -1,0 +1,97 @@
+//! Small kernels and images, made on the spot.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use warpshim_common::NativeReason;
+use warpshim_ptx::{Body, Ineligible, Options, Version, rewrite, syntax};
+
+pub const NEWEST: Version = Version { major: 9, minor: 0 };
+pub const HEADER: &str = ".version 7.8\n.target sm_75\n.address_size 64\n";
+/// A master with nothing in it.
+pub const MASTER: &str =
+    ".version 6.3\n.target sm_75\n.address_size 64\n.extern .func warpshim_run_body;";
+
+/// A module whose entry `kernel` has a few registers and runs `code`.
+pub fn module(items: &str, code: &str) -> String {
+    let registers = ".reg .pred %p<9>; .reg .b32 %r<9>; .reg .b64 %rd<9>; .reg .f32 %f<9>;";
+    format!("{HEADER}{items}\n.entry kernel(.param .u32 n) {{ {registers} {code} }}")
+}
+
+/// Rewrites `kernel` with an assembler that confirms the first pinning it is offered.
+pub fn body(text: &str) -> Result<Body, Ineligible> {
+    let mut assemble = |_: &str| Some(cubin(75, 75, b"same"));
+    rewrite(&syntax::parse(text)?, "kernel", Options::default(), NEWEST, &mut assemble)
+}
+
+pub fn obstacle(items: &str, code: &str) -> Option<NativeReason> {
+    body(&module(items, code)).err().map(|ineligible| ineligible.reason)
+}
+
+pub fn golden_inputs() -> Vec<PathBuf> {
+    let entries = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/golden")).unwrap();
+    let paths = entries.map(|entry| entry.unwrap().path());
+    let mut inputs: Vec<_> =
+        paths.filter(|path| !path.to_string_lossy().ends_with(".body.ptx")).collect();
+    inputs.sort();
+    inputs
+}
+
+/// Fields as (offset, width, value), in `length` bytes.
+fn record(length: usize, fields: &[(usize, usize, u64)]) -> Vec<u8> {
+    let mut bytes = vec![0; length];
+    for &(offset, width, value) in fields {
+        bytes[offset..offset + width].copy_from_slice(&value.to_le_bytes()[..width]);
+    }
+    bytes
+}
+
+/// A cubin of ABI 7, with `code` in the section `.text.kernel`.
+pub fn cubin(sm: u64, source_sm: u64, code: &[u8]) -> Vec<u8> {
+    const NAMES: &[u8] = b"\0.text.kernel\0";
+    let (names_at, names_bytes) = (4 * 64, NAMES.len() as u64);
+    let identity =
+        [(0, 8, u64::from_le_bytes(*b"\x7fELF\x02\x01\x01\x33")), (8, 1, 7), (18, 2, 190)];
+    let sections = [(40, 8, 64), (58, 2, 64), (60, 2, 3), (62, 2, 1)];
+    let header = record(64, &[&identity[..], &sections, &[(48, 4, source_sm << 16 | sm)]].concat());
+    let names = record(64, &[(4, 4, 3), (24, 8, names_at), (32, 8, names_bytes)]);
+    let text = record(
+        64,
+        &[(0, 4, 1), (4, 4, 1), (24, 8, names_at + names_bytes), (32, 8, code.len() as u64)],
+    );
+    [&header[..], &[0; 64], &names, &text, NAMES, code].concat()
+}
+
+pub const PTX: u64 = 1;
+pub const CUBIN: u64 = 2;
+pub const LZ4: u64 = 0x2000;
+pub const ZSTD: u64 = 0x8000;
+pub const SPECIFIC: u64 = 0x10_0000;
+
+pub fn entry(kind: u64, sm: u64, flags: u64, options: &str, contents: &[u8]) -> Vec<u8> {
+    let payload = match flags & (LZ4 | ZSTD) {
+        LZ4 => lz4_flex::block::compress(contents),
+        ZSTD => {
+            ruzstd::encoding::compress_to_vec(contents, ruzstd::encoding::CompressionLevel::Fastest)
+        }
+        _ => contents.to_vec(),
+    };
+    let [options_bytes, bytes, full_bytes] =
+        [options.len(), payload.len(), contents.len()].map(|n| n as u64);
+    let sizes = [(4, 4, 72 + options_bytes), (8, 8, bytes), (16, 4, bytes), (56, 8, full_bytes)];
+    let rest = [
+        (0, 2, kind),
+        (28, 4, sm),
+        (40, 8, flags),
+        (20, 4, 64),
+        (64, 4, 72),
+        (68, 4, options_bytes),
+    ];
+    [&record(72, &[&sizes[..], &rest].concat()), options.as_bytes(), &payload].concat()
+}
+
+pub fn fatbin(entries: &[Vec<u8>]) -> Vec<u8> {
+    let entries = entries.concat();
+    let fields = [(0, 4, 0xBA55_ED50), (4, 2, 1), (6, 2, 16), (8, 8, entries.len() as u64)];
+    [record(16, &fields), entries].concat()
+}

@@ -1,0 +1,10 @@
+//! The crate's tests that need none of NVIDIA's tools, in one binary so that it is linked once.
+
+mod bodies;
+mod damage;
+mod fixtures;
+mod golden;
+mod images;
+mod loops;
+mod refusals;
+mod syntax;

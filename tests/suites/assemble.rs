@@ -1,0 +1,47 @@
+//! The rewriter against NVIDIA's assemblers. With ptxas on `PATH`, `warpshim explain` calls a kernel
+//! resident only once its floats are confirmed and a master that holds it has assembled.
+
+use std::fs;
+use std::path::PathBuf;
+
+use warpshim_tests::{Program, Toolchain, root};
+
+use crate::explain::{explain, verdicts};
+
+const ARCHITECTURES: [&str; 4] = ["sm_75", "sm_80", "sm_90", "sm_120"];
+
+#[test]
+fn masters_with_every_kind_of_body_assemble_for_each_architecture() {
+    let files =
+        fs::read_dir(root().join("ptx/tests/golden")).unwrap().map(|file| file.unwrap().path());
+    let inputs: Vec<PathBuf> =
+        files.filter(|path| !path.to_string_lossy().ends_with(".body.ptx")).collect();
+    for arch in ARCHITECTURES {
+        let run = explain(Some(Toolchain::Cuda13)).args(["--arch", arch]).args(&inputs);
+        let summary = format!("\n{0} of {0} kernels can go resident on {arch}.\n", inputs.len());
+        assert!(run.succeeds().stdout.ends_with(&summary));
+    }
+}
+
+#[test]
+fn both_assemblers_confirm_ordinary_arithmetic_and_reject_what_cannot_be_pinned() {
+    // The older compiler's PTX is the one that both assemblers take. From sm_90 on, it has bfloat16.
+    let arithmetic = Program::new("explain/arithmetic.cu").toolchain(Toolchain::Cuda12);
+    for (built_for, gpus) in
+        [("-arch=sm_75", &ARCHITECTURES[..2]), ("-arch=sm_90", &ARCHITECTURES[2..])]
+    {
+        let ptx = arithmetic.clone().flags(["-ptx", built_for]).build();
+        for gpu in gpus {
+            let [older, newer] = [Toolchain::Cuda12, Toolchain::Cuda13]
+                .map(|ptxas| verdicts(explain(Some(ptxas)).args(["--arch", gpu]).arg(&ptx)));
+            assert_eq!(older, newer, "on {gpu}");
+            assert_eq!(newer.len(), 11);
+            for (kernel, verdict) in newer {
+                let is_unpinnable =
+                    ["approximate_division", "halved_product"].contains(&kernel.as_str());
+                let expected = if is_unpinnable { "floats-unconfirmed" } else { "resident" };
+                assert_eq!(verdict, expected, "{kernel} on {gpu}");
+            }
+        }
+    }
+}
