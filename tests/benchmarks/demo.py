@@ -10,7 +10,7 @@ HEAT = Program("heat", "benchmarks/heat.cu")
 
 def time_steps(device: Device) -> str:
     """Enough that the launches made while the master compiles are a minority."""
-    return "400" if device.simulated else "6000"
+    return "400" if device.simulated else "12000"
 
 
 def compare(without: Outcome, with_shim: Outcome) -> float:

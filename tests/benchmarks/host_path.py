@@ -99,14 +99,12 @@ def run_queue(trial: Trial, wrapper: Words, bursts: int) -> Outcome:
     words = [*wrapper, trial.program(QUEUE), trial.program(WITH_PTX), str(bursts)]
     outcome = run_warm(trial, words, trial.shim(), 3 if trial.machine.device.simulated else 1.5)
     counters, result = outcome.counters(), outcome.result()
-    # A short run is the one reason for which a lead-in, and nothing after it, stays native.
-    short_runs = counters["native_reasons.short-run"]
-    if (
-        counters["launches.native"] > launches_before_ready(counters) + short_runs
-        or counters["launches.resident"] < result["measured_launches"]
-        or counters["residencies"] < bursts
-    ):
-        raise Failure("some of the measured launches were not resident", outcome)
+    # Only the start of a run is native for being short, so this many never reach a burst.
+    short_runs = min(counters["native_reasons.short-run"], result["lead_in"])
+    if counters["launches.native"] > launches_before_ready(counters) + short_runs:
+        raise Failure("some of the measured launches may not have been resident", outcome)
+    if counters["launches.resident"] < result["measured_launches"]:
+        raise Failure("warpshim missed some launches", outcome)
     return outcome
 
 

@@ -116,7 +116,7 @@ def check_every_mode(runtime: str, trial: Trial) -> None:
     started: list[Case] = []
 
     def check(case: Case) -> None:
-        if not started or trial.seconds_left > CASE_SECONDS * trial.machine.patience / 2:
+        if not started or trial.seconds_left > CASE_SECONDS * trial.machine.patience:
             started.append(case)
             check_case(trial, case, MODES)
 

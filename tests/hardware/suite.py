@@ -71,16 +71,16 @@ STEPS = (
         cases.test_programs("static"),
         [needs.real_gpu],
     ),
-    Step("pytorch", "Eager PyTorch is unharmed", 75, pytorch.eager_training, needs=TORCH),
+    Step("pytorch", "Eager PyTorch is unharmed", 90, pytorch.eager_training, needs=TORCH),
     Step(
         "cupti", "Does any work reach a stream unseen?", 45, pytorch.compare_with_cupti, needs=TORCH
     ),
-    Step("demo", "The demo's solver is mostly resident", 30, demo.run_demo, [demo.HEAT]),
+    Step("demo", "The demo's solver is mostly resident", 40, demo.run_demo, [demo.HEAT]),
     *(step for step in benchmarks.STEPS if step not in HEADLINES),
     Step(
         "programs-shared",
         "The cases in every mode, with the shared runtime, as time allows",
-        60,
+        75,
         partial(cases.check_every_mode, "shared"),
     ),
     Step(

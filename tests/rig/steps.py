@@ -110,7 +110,8 @@ class Trial:
         """Runs a command that must succeed."""
         outcome = self.attempt(words, variables, seconds)
         if outcome.status != 0:
-            raise Failure(f"{Path(words[0]).name}: {outcome.ending}", outcome)
+            cause = ", when the step's time ran out" if self.seconds_left <= 0 else ""
+            raise Failure(f"{Path(words[0]).name}: {outcome.ending}{cause}", outcome)
         return outcome
 
     def check_each(
