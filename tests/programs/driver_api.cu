@@ -125,12 +125,15 @@ CASE(one_library_in_two_contexts_of_a_gpu, resident(30)) {
     in_second.verify();
 }
 
-CASE(a_launch_in_the_wrong_context_gets_the_drivers_error, resident(5).may_be_native("invalid").may_be_native("unknown-handle")) {
+CASE(a_launch_in_the_wrong_context_gets_the_drivers_error,
+     resident(5).may_be_native("invalid").may_be_native("unknown-handle")) {
     const CUcontext primary = use_primary_context();
     const CUfunction function = scale_in(load_module(scale_ptx()));
     Scaled scaled;
     scaled.launch(function);
-    for (CUcontext wrong : {CUcontext(), create_context()}) {
+    const CUcontext other = create_context();
+    OK(cuCtxPopCurrent(nullptr));
+    for (CUcontext wrong : {other, CUcontext()}) {
         OK(cuCtxSetCurrent(wrong));
         const CUresult status = cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, nullptr, scaled.parameters, nullptr);
         CHECK(status != CUDA_SUCCESS);
@@ -142,12 +145,13 @@ CASE(a_launch_in_the_wrong_context_gets_the_drivers_error, resident(5).may_be_na
 
 // `always` would compile all of them, so the master's default holds in every run that has the shim.
 CASE(of_hundreds_of_modules_only_the_hot_one_is_compiled,
-     by_default().at_least("launches.resident", 1).native("cold", 200).env("WARPSHIM_MASTER", "auto")) {
+     by_default().at_least("launches.resident", 1).native("cold", 390).env("WARPSHIM_MASTER", "auto")) {
     use_primary_context();
     Scaled cold, hot;
-    CUfunction function;
-    for (int module = 0; module < 200; module++) cold.launch(function = scale_in(load_module(scale_ptx())), 1);
-    warm_up([&] { hot.launch(function, 100); });
+    std::vector<CUfunction> functions(200);
+    for (CUfunction &function : functions) function = scale_in(load_module(scale_ptx()));
+    for (CUfunction function : functions) cold.launch(function, 2);
+    warm_up([&] { hot.launch(functions[77], 100); });
     require_equal("hot", hot.read(), hot.expected);
     cold.verify();
 }

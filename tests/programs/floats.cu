@@ -100,7 +100,7 @@ CASE(lu_update, resident()) { check_formula<LuUpdate, float>(1e-5); }
 CASE(beamformer, resident()) { check_formula<Beamformer, float>(1e-5); }
 CASE(fft_butterfly, resident()) { check_formula<Butterfly, float>(1e-5); }
 
-#ifdef __USE_FAST_MATH__
+#ifdef FAST_MATH
 // An approximate division fuses with the sum that it feeds, in a way that PTX cannot spell.
 CASE(quotients, native("floats-unconfirmed")) { check_formula<Quotients, float>(1e-5); }
 #else

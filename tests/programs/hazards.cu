@@ -18,7 +18,8 @@ __global__ void __launch_bounds__(128) count_blocks(unsigned *count) {
     if (threadIdx.x == 0) atomicAdd(count, tile[blockDim.x - 1]);
 }
 
-CASE(bad_launches_give_the_drivers_error, resident(16).native("invalid").may_be_native("wide").may_be_native("shared-memory")) {
+CASE(bad_launches_give_the_drivers_error,
+     resident(16).native("invalid").may_be_native("wide").may_be_native("shared-memory")) {
     DeviceChain chain;
     Buffer<> count(1);
     count_blocks<<<1, 128>>>(count);
@@ -54,14 +55,14 @@ CASE(a_lowered_shared_memory_limit_holds_for_tasks, resident(2).native("invalid"
     verify("count", count.read(), {2});
 }
 
-CASE(a_stream_of_another_gpu_gives_the_drivers_error, resident(4).native("invalid").gpus(2)) {
+CASE(a_stream_of_another_gpu_gets_the_drivers_answer, resident(4).native("invalid").at_most("launches.resident", 4).gpus(2)) {
     OK(cudaSetDevice(1));
     Stream foreign;
     OK(cudaSetDevice(0));
     DeviceChain chain;
     chain.launch(4);
-    stir<<<1, 32, 0, foreign>>>(chain.current(), chain.current(), 1, 0);
-    print_error("a foreign stream", cudaGetLastError());
+    stir<<<1, 32, 0, foreign>>>(nullptr, nullptr, 0, 0);
+    printf("a foreign stream %d\n", cudaGetLastError());
     chain.verify("chain");
 }
 
@@ -120,6 +121,7 @@ CASE(no_synchronise_returns_early_while_threads_copy_and_check, resident(20).may
             OK(cudaStreamSynchronize(stream));
             require_equal("copy", copy.read(), chain.expected());
             direct.require_done("direct");
+            think(thread, round);
         }
         results[thread] = copy.read();
     });

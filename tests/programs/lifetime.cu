@@ -128,6 +128,7 @@ CASE(a_thread_for_each_gpu, resident(40).may_be_native("busy").gpus(2)) {
         for (int round = 0; round < 10; round++) {
             chain.launch(10);
             chain.require_done("chain");
+            think(gpu, round);
         }
         results[gpu] = chain.expected();
     });

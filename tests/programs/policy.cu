@@ -18,7 +18,8 @@ CASE(a_long_run_of_narrow_launches_goes_resident, by_default().at_least("launche
     }
 }
 
-CASE(a_few_launches_are_not_worth_compiling, by_default().native("cold", 5).at_most("residencies", 0)) {
+CASE(a_few_launches_are_not_worth_compiling,
+     by_default().native("cold").at_most("native_reasons.compiling", 0).at_most("residencies", 0)) {
     DeviceChain chain;
     chain.launch(5);
     chain.verify("chain");
@@ -57,7 +58,8 @@ __global__ void grind(unsigned *words, unsigned turns) {
     words[blockIdx.x] = ground(blockIdx.x, blockIdx.x == 0 ? turns : 0);
 }
 
-CASE(a_kernel_that_turns_long_returns_to_the_driver, by_default().at_least("launches.resident", 1).native("long-kernel", 20)) {
+CASE(a_kernel_that_turns_long_returns_to_the_driver,
+     by_default().at_least("launches.resident", 1).native("long-kernel", 20)) {
     constexpr unsigned BLOCKS = 128, TURNS = 10000;
     Buffer<> words(BLOCKS);
     warm_up([&] {
@@ -74,7 +76,7 @@ CASE(a_kernel_that_turns_long_returns_to_the_driver, by_default().at_least("laun
 
 static Expectation seldom_idle(long launches) { return resident(launches).env("WARPSHIM_IDLE_MICROSECONDS", "100000"); }
 
-CASE(synchronising_a_stream_does_not_seal, seldom_idle(100).at_most("seal_reasons.synchronize", 1).at_most("residencies", 50)) {
+CASE(synchronising_a_stream_does_not_seal, seldom_idle(100).at_least("synchronizations.resident", 90)) {
     Stream stream;
     MappedChain chain;
     for (int round = 0; round < 100; round++) {

@@ -43,8 +43,9 @@ CASE(the_legacy_stream_takes_turns_with_blocking_streams, resident(90)) {
         chain.launch(2, cudaStreamLegacy);
         chain.launch(3, cudaStreamPerThread);
         chain.launch(1, cudaStreamLegacy);
+        // Soon enough that the lanes do not run out.
+        if (round % 2) OK(cudaStreamSynchronize(cudaStreamLegacy));
     }
-    OK(cudaStreamSynchronize(cudaStreamLegacy));
     chain.verify("chain");
 }
 
@@ -198,6 +199,7 @@ CASE(threads_that_share_a_stream, resident(50).may_be_native("busy")) {
             chains[thread].launch(3 + thread, stream);
             OK(cudaStreamSynchronize(stream));
             chains[thread].require_done("chain");
+            think(thread, round);
         }
     });
     for (const MappedChain &chain : chains) chain.verify("chain");
@@ -209,6 +211,7 @@ CASE(threads_with_per_thread_streams_come_and_go, resident(20).may_be_native("bu
     MappedChain chains[3];
     for (int generation = 0; generation < 5; generation++) {
         on_threads(3, [&](unsigned thread) {
+            think(thread, generation);
             chains[thread].launch(6, cudaStreamPerThread);
             OK(cudaStreamSynchronize(cudaStreamPerThread));
             chains[thread].require_done("chain");

@@ -31,19 +31,28 @@ impl Build {
         found.unwrap_or_else(|| panic!("builds.json has no {name}"))
     }
 
-    /// Compiles it, and returns its cases, or those whose name contains `TEST_CASE`.
+    /// Its cases, or those whose name contains `TEST_CASE`.
     pub fn cases(&self) -> Vec<Case> {
+        let filter = env::var("TEST_CASE").unwrap_or_default();
+        let mut cases = self.compile_and_list();
+        cases.retain(|case| case.name.contains(&filter));
+        assert!(!cases.is_empty(), "{} has no case whose name contains {filter:?}", self.name);
+        cases
+    }
+
+    pub fn case(&self, name: &str) -> Case {
+        let found = self.compile_and_list().into_iter().find(|case| case.name == name);
+        found.unwrap_or_else(|| panic!("{} has no case {name}", self.name))
+    }
+
+    fn compile_and_list(&self) -> Vec<Case> {
         let program = Program::new(&self.source).flags(&self.flags).output(&self.name).build();
         let list = Run::new(&program).arg("--list").succeeds();
         let parse = |line| Case {
             program: program.clone(),
             ..serde_json::from_str(line).expect("each line describes a case")
         };
-        let filter = env::var("TEST_CASE").unwrap_or_default();
-        let cases: Vec<_> =
-            list.stdout.lines().map(parse).filter(|case| case.name.contains(&filter)).collect();
-        assert!(!cases.is_empty(), "{} has no case whose name contains {filter:?}", self.name);
-        cases
+        list.stdout.lines().map(parse).collect()
     }
 }
 

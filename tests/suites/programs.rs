@@ -5,7 +5,7 @@ use std::panic::catch_unwind;
 
 use warpshim_tests::{Build, Case, Outcome, Run, Schedule};
 
-/// Seconds of warm-up that a case at default settings gets, in turn, until its kernels are compiled.
+/// Seconds of warm-up for each attempt at a case that runs at default settings.
 const PATIENCE: [&str; 4] = ["0.5", "2", "8", "32"];
 
 macro_rules! builds {
@@ -32,6 +32,7 @@ builds! {
     floats_keep_their_bits_with_fast_math: "floats-fast",
     unsafe_kernels_stay_native_and_in_order: "native",
     debug_builds_stay_native: "for-a-debugger",
+    builds_without_ptx_stay_native: "machine-code-only",
     profiling_builds_go_resident: "with-line-info",
     per_thread_builds_go_resident: "per-thread-default",
     images_packed_with_zstd_go_resident: "images-zstd",
@@ -64,16 +65,7 @@ fn check_case(case: &Case) {
                 run(mode, "0");
             }
         }
-        let attempts = if case.master == "auto" { &PATIENCE[..] } else { &PATIENCE[..1] };
-        let mut outcome = run(&case.master, attempts[0]);
-        for patience in &attempts[1..] {
-            if outcome.report().native_for("compiling") > 0
-                && !case.unmet(outcome.report()).is_empty()
-            {
-                outcome = run(&case.master, patience);
-            }
-        }
-        assert_as_expected(case, &outcome);
+        meets_expectation(case, |patience| run(&case.master, patience));
     }
 }
 
@@ -91,7 +83,31 @@ pub fn matches_reference(run: &Run, reference: &str) -> Outcome {
     outcome
 }
 
-pub fn assert_as_expected(case: &Case, outcome: &Outcome) {
-    let unmet = case.unmet(outcome.report());
-    assert!(unmet.is_empty(), "{}: {}", case.name, unmet.join("; "));
+/// How many launches are native for `compiling` or `busy` depends on the machine's load, so a run
+/// that falls short with some of those is repeated. A wrong result or a hang never is.
+pub fn meets_expectation(case: &Case, run: impl Fn(&'static str) -> Outcome) {
+    for (attempt, patience) in PATIENCE.into_iter().enumerate() {
+        let outcome = run(patience);
+        let report = outcome.report();
+        let unmet = case.unmet(report);
+        if unmet.is_empty() {
+            return;
+        }
+        let may_be_load = report.native_for("compiling") + report.native_for("busy") > 0;
+        assert!(may_be_load && attempt + 1 < PATIENCE.len(), "{}: {}", case.name, unmet.join("; "));
+    }
+}
+
+#[test]
+fn cold_modules_are_never_compiled() {
+    let case =
+        Build::named("driver-api").case("of_hundreds_of_modules_only_the_hot_one_is_compiled");
+    meets_expectation(&case, |patience| {
+        let run = case.run(Some("auto")).env("TEST_PATIENCE", patience);
+        let outcome = run.env("SOFTGPU_TRACE", "calls").succeeds();
+        let compilations = outcome.stderr.matches("cuLinkComplete").count() as u64;
+        let least = outcome.report().resident().min(1);
+        assert!((least..=3).contains(&compilations), "{compilations} compilations");
+        outcome
+    });
 }

@@ -3,7 +3,7 @@
 
 use warpshim_tests::{Build, Schedule};
 
-use crate::programs::{assert_as_expected, matches_reference};
+use crate::programs::{matches_reference, meets_expectation};
 
 #[test]
 fn random_programs_show_no_difference_and_no_hang() {
@@ -12,7 +12,7 @@ fn random_programs_show_no_difference_and_no_hang() {
             let script = schedule.seed.unwrap_or_default().to_string();
             let run = |mode| case.run(mode).schedule(schedule).env("TEST_SCRIPT", &script);
             let reference = run(None).succeeds().stdout.clone();
-            assert_as_expected(&case, &matches_reference(&run(Some("always")), &reference));
+            meets_expectation(&case, |_| matches_reference(&run(Some("always")), &reference));
             matches_reference(&run(Some("auto")), &reference);
         }
     }
