@@ -10,3 +10,4 @@ mod programs;
 mod random_calls;
 mod samples;
 mod settings;
+mod softgpu;

@@ -76,9 +76,12 @@ fn named(item: &str, gpus: u32) -> Option<u32> {
 
 /// The list ends at its first item that names no GPU.
 fn visible(gpus: u32) -> Result<Vec<u32>> {
-    let Ok(list) = env::var("CUDA_VISIBLE_DEVICES") else { return Ok((0..gpus).collect()) };
-    let visible: Vec<_> =
-        list.split(',').map_while(|item| named(&item.trim().to_lowercase(), gpus)).collect();
+    let visible: Vec<_> = match env::var("CUDA_VISIBLE_DEVICES") {
+        Ok(list) => {
+            list.split(',').map_while(|item| named(&item.trim().to_lowercase(), gpus)).collect()
+        }
+        Err(_) => (0..gpus).collect(),
+    };
     match visible.iter().enumerate().any(|(index, gpu)| visible[..index].contains(gpu)) {
         true => Err(Status::INVALID_DEVICE),
         false if visible.is_empty() => Err(Status::NO_DEVICE),

@@ -5,6 +5,8 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use softgpu_abi::{Handle, Result};
 
+const EAGER_LOADING: u32 = 1;
+
 struct Primary {
     device: i32,
     context: Handle,
@@ -34,7 +36,16 @@ pub fn primary(device: i32) -> Result<Handle> {
     let context = fetch!(Handle, cuDevicePrimaryCtxRetain(device))?;
     primaries.retain(|held| held.device != device);
     primaries.push(Primary { device, context, retained: true });
+    drop(primaries);
+    if fetch!(u32, cuModuleGetLoadingMode())? == EAGER_LOADING {
+        crate::registry::load_all();
+    }
     Ok(context)
+}
+
+/// Whether the runtime has used more than one device.
+pub fn are_several() -> bool {
+    primaries().len() > 1
 }
 
 pub fn select(device: i32) -> Result<Handle> {

@@ -102,6 +102,14 @@ fn managed() -> Vec<(usize, Arc<Symbol>)> {
     managed.map(|(host, symbol)| (*host, symbol.clone())).collect()
 }
 
+pub fn load_all() {
+    let fatbins: Vec<_> = symbols().values().map(|symbol| symbol.fatbin.clone()).collect();
+    for fatbin in fatbins {
+        // A failure comes up again when the fatbin is used.
+        let _ = fatbin.library();
+    }
+}
+
 /// The `CUkernel` behind a host stub. Anything else is taken to be a kernel or function already.
 pub fn kernel(function: usize) -> Result<Handle> {
     let Some(symbol) = symbols().get(&function).cloned() else { return Ok(function) };

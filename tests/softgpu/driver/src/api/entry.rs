@@ -1,7 +1,7 @@
 //! What works before `cuInit`: versions, error names, and finding the other functions.
 
 use std::ffi::{CStr, c_char};
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Once};
 
 use super::capture::*;
 use super::context::*;
@@ -100,9 +100,12 @@ api! {
     }
 
     fn cuGetExportTable() {
-        // Of all that asks for these, NVIDIA's runtime is by far the likeliest.
-        say("cuGetExportTable is not supported. NVIDIA's own runtime needs it, so if this program \
-             holds the static one, relink it with `nvcc -cudart shared`");
+        // Of all that asks for these, NVIDIA's runtime is by far the likeliest. It asks repeatedly.
+        static SAID: Once = Once::new();
+        SAID.call_once(|| say(
+            "cuGetExportTable is not supported. NVIDIA's own runtime needs it, so if this program \
+             holds the static one, relink it with `nvcc -cudart shared`",
+        ));
         Err(Status::NOT_SUPPORTED)
     }
 }

@@ -27,14 +27,23 @@ pub struct Attributes {
     reserved: [i32; 16],
 }
 
-/// The kernel for a launch, with a context to launch it in.
-fn prepare(function: usize) -> Result<Handle> {
-    context::current()?;
-    registry::kernel(function)
+/// What to launch. The driver would run a kernel on its stream's device, whereas the runtime must
+/// refuse another device's stream: the driver does that too, given this device's function.
+fn prepare(function: usize, stream: Handle) -> Result<Handle> {
+    let context = context::current()?;
+    let is_foreign = || {
+        let (mut owner, green) = (context, 0usize);
+        driver!(cuStreamGetCtx(stream, &raw mut owner, green)).is_ok() && owner != context
+    };
+    match stream > STREAM_PER_THREAD && context::are_several() && is_foreign() {
+        true => function_of(function),
+        false => registry::kernel(function),
+    }
 }
 
 fn function_of(function: usize) -> Result<Handle> {
-    match fetch!(Handle, cuKernelGetFunction(prepare(function)?)) {
+    context::current()?;
+    match fetch!(Handle, cuKernelGetFunction(registry::kernel(function)?)) {
         // Only a module's own function is refused here and valid in the next call.
         Err(Status::INVALID_HANDLE) => Ok(function),
         found => found,
@@ -58,7 +67,7 @@ api! {
     fn cudaLaunchKernel / cudaLaunchKernel_ptsz | __cudaLaunchKernel / __cudaLaunchKernel_ptsz [null](
         function: usize, grid: Dim3, block: Dim3, arguments: Opaque, shared_bytes: usize, stream: Handle,
     ) {
-        let (kernel, shared) = (prepare(function)?, narrow(shared_bytes)?);
+        let (kernel, shared) = (prepare(function, stream)?, narrow(shared_bytes)?);
         let launched = driver!(null, cuLaunchKernel(
             kernel, grid.x, grid.y, grid.z, block.x, block.y, block.z, shared, stream, arguments, 0usize,
         ));
@@ -68,7 +77,7 @@ api! {
     fn cudaLaunchCooperativeKernel / cudaLaunchCooperativeKernel_ptsz [null](
         function: usize, grid: Dim3, block: Dim3, arguments: Opaque, shared_bytes: usize, stream: Handle,
     ) {
-        let (kernel, shared) = (prepare(function)?, narrow(shared_bytes)?);
+        let (kernel, shared) = (prepare(function, stream)?, narrow(shared_bytes)?);
         let launched = driver!(null, cuLaunchCooperativeKernel(
             kernel, grid.x, grid.y, grid.z, block.x, block.y, block.z, shared, stream, arguments,
         ));
@@ -77,7 +86,7 @@ api! {
 
     fn cudaLaunchKernelExC / cudaLaunchKernelExC_ptsz [null](config: In<Config>, function: usize, arguments: Opaque) {
         let Config { grid, block, shared_bytes, stream, attributes, attribute_count } = config.get()?;
-        let (kernel, shared_bytes) = (prepare(function)?, narrow(shared_bytes)?);
+        let (kernel, shared_bytes) = (prepare(function, stream)?, narrow(shared_bytes)?);
         let config = LaunchConfig { grid, block, shared_bytes, stream, attributes, attribute_count };
         blame_shape(driver!(null, cuLaunchKernelEx(&config, kernel, arguments, 0usize)), grid, block)
     }

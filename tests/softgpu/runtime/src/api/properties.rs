@@ -21,7 +21,7 @@ const STRUCT_BYTES: usize = 1008;
 const NAME_BYTES: usize = 256;
 const TOTAL_MEMORY_OFFSET: usize = 288;
 
-/// The fields after `totalGlobalMem`, in order. A test holds each against its attribute by name.
+/// The fields after `totalGlobalMem`, in order. A test holds one of each run against its attribute.
 #[rustfmt::skip]
 const FIELDS: &[Field] = &[
     // From sharedMemPerBlock.

@@ -1,0 +1,117 @@
+//! `scripts/softgpu`: the machine that it describes, and how it treats its command.
+
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use warpshim_tests::{Program, Run, script};
+
+use super::{printing, program};
+
+fn machine(options: &str) -> Run {
+    printing("the_machine").softgpu(options.split(' '))
+}
+
+#[test]
+fn options_describe_the_machine() {
+    assert_eq!(printing("the_machine").succeeds().stdout, "GPU-9e37 4294967296\n");
+    assert_eq!(
+        machine("--gpus 3 --gpus-per-node=2 --memory 64MiB").succeeds().stdout,
+        "GPU-9e37 67108864\nGPU-3c6e 67108864 peer\nGPU-daa6 67108864\n"
+    );
+    assert_eq!(machine("--gpus 0").succeeds().stdout, "cudaErrorNoDevice");
+    for (size, bytes) in
+        [("1.5g", 3u64 << 29), ("2Gi", 2 << 30), ("2GB", 2_000_000_000), ("01048576", 1 << 20)]
+    {
+        assert_eq!(
+            machine(&format!("--memory {size}")).succeeds().stdout,
+            format!("GPU-9e37 {bytes}\n")
+        );
+    }
+}
+
+#[test]
+fn cuda_visible_devices_picks_by_index_or_uuid_up_to_its_first_mistake() {
+    for (list, wanted) in [
+        ("2,0", "GPU-daa6 GPU-9e37"),
+        ("GPU-3C6E, 0", "GPU-3c6e GPU-9e37"),
+        ("1,7,0", "GPU-3c6e"),
+        ("", "cudaErrorNoDevice"),
+        ("1,1", "cudaErrorInvalidDevice"),
+    ] {
+        let outcome = machine("--gpus 3").env("CUDA_VISIBLE_DEVICES", list).succeeds();
+        let found: Vec<_> =
+            outcome.stdout.lines().filter_map(|line| line.split(' ').next()).collect();
+        assert_eq!(found.join(" "), wanted);
+    }
+}
+
+#[test]
+fn a_bad_option_is_named_and_nothing_runs() {
+    for options in [
+        "--gpus two",
+        "--gpus 256",
+        "--gpus-per-node 0",
+        "--seed -1",
+        "--seed a[$(id)]",
+        "--memory 4096",
+        "--memory 9999999999T",
+        "--memory lots",
+        "--serial=yes",
+        "--fast",
+    ] {
+        let outcome = Run::new("echo").softgpu(options.split(' ')).outcome();
+        assert_eq!((outcome.status.code(), outcome.stdout.as_str()), (Some(2), ""));
+        assert!(outcome.stderr.contains(options.split([' ', '=']).next().unwrap()));
+    }
+}
+
+#[test]
+fn the_command_keeps_its_arguments_directory_and_status() {
+    let scratch = tempfile::tempdir().unwrap();
+    let directory = scratch.path().join("a directory");
+    fs::create_dir(&directory).unwrap();
+    let shell = |line| {
+        Run::new("sh").args(["-c", line, "sh", "two words", "", "--gpus"]).directory(&directory)
+    };
+
+    let outcome = shell(r#"printf '[%s]' "${PWD##*/}" "$@"; exit 7"#).outcome();
+    assert_eq!((outcome.status.code(), outcome.stderr.as_str()), (Some(7), ""));
+    assert_eq!(outcome.stdout, "[a directory][two words][][--gpus]");
+    let killed = shell("kill -TERM $$").outcome();
+    assert_eq!((killed.status.signal(), killed.stderr.as_str()), (Some(15), ""));
+}
+
+#[test]
+fn the_machines_directory_goes_even_when_the_whole_run_is_killed() {
+    let outcome =
+        Run::new("sh").args(["-c", r#"cd "$SOFTGPU_MACHINE" && pwd && kill -KILL 0"#]).outcome();
+    let (directory, started) = (Path::new(outcome.stdout.trim_end()), Instant::now());
+    assert!(directory.is_absolute());
+    while directory.exists() {
+        assert!(started.elapsed() < Duration::from_secs(60), "it is still there");
+        thread::sleep(Duration::from_millis(10));
+    }
+}
+
+#[test]
+fn a_nested_run_joins_the_machine_unless_it_describes_its_own() {
+    let nested = |options: &str| {
+        let inner = Run::new(script("softgpu"))
+            .softgpu(["--gpus", "2", "--memory", "1M"])
+            .args(options.split(' '));
+        inner.arg(program("harshness")).arg("prints_the_machine").succeeds().stdout.clone()
+    };
+    assert_eq!(nested("--seed 3 --"), "GPU-9e37 1048576\nGPU-3c6e 1048576 peer\n");
+    assert_eq!(nested("--memory 2M --"), "GPU-9e37 2097152\n");
+}
+
+#[test]
+fn a_program_with_the_static_runtime_is_told_to_relink() {
+    let program =
+        Program::new("softgpu/capture.cu").flags(["-arch=sm_90", "-lcuda", "-cudart", "static"]);
+    let outcome = Run::new(program.build()).arg("a_fork_must_be_joined").outcome();
+    assert!(!outcome.status.success());
+    assert_eq!(outcome.stderr.matches("relink it with `nvcc -cudart shared`").count(), 1);
+}
