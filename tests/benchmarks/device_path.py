@@ -6,13 +6,14 @@ from functools import partial
 from statistics import median
 
 from benchmarks.warm_up import run_warm
-from rig.commands import Outcome, Words
+from rig.commands import Outcome, Variables, Words
 from rig.machine import Program
 from rig.steps import Figure, Step, Trial
 
 LAUNCHES = Program("launches", "benchmarks/launches.cu", ("-O2",))
 REPEATS = 5
-WARM_UP_SECONDS = 0.75
+# Warm-ups: for the GPU to raise its clocks, and for the master to be compiled too.
+CLOCK_SECONDS, COMPILE_SECONDS = 0.4, 1.5
 NOT_MEASURED = "not measured on hardware"
 
 
@@ -31,8 +32,14 @@ class Workload:
         sizes = (self.threads, self.rounds, self.launches, self.batches)
         return [trial.program(LAUNCHES), self.mode, *map(str, sizes)]
 
-    def tiny(self) -> "Workload":
-        return replace(self, rounds=min(self.rounds, 4), launches=8, batches=2)
+    def run(
+        self, trial: Trial, variables: Variables | None = None, warm_up: float = CLOCK_SECONDS
+    ) -> Outcome:
+        """On the software GPU it runs just enough to show that it works."""
+        if trial.machine.device.simulated:
+            tiny = replace(self, rounds=min(self.rounds, 4), launches=8, batches=2)
+            return trial.run([*tiny.words(trial), "0"], variables)
+        return trial.run([*self.words(trial), str(warm_up)], variables)
 
 
 @dataclass(frozen=True)
@@ -69,16 +76,13 @@ ROWS = (
 
 def run_once(trial: Trial, row: Row) -> Mapping[str, Outcome]:
     """Each side of the comparison, in a process of its own."""
-    simulated = trial.machine.device.simulated
-    workload = row.workload.tiny() if simulated else row.workload
-    warm_up = "0" if simulated else str(WARM_UP_SECONDS)
-    sides = {"native": trial.run([*workload.words(trial), warm_up])}
-    if row.should_gain and not simulated:
-        sides["shim"] = run_warm(trial, workload.words(trial), trial.shim(), 2 * WARM_UP_SECONDS)
+    sides = {"native": row.workload.run(trial)}
+    if row.should_gain and not trial.machine.device.simulated:
+        sides["shim"] = run_warm(trial, row.workload.words(trial), trial.shim(), COMPILE_SECONDS)
     else:
-        sides["shim"] = trial.run([*workload.words(trial), warm_up], trial.shim())
+        sides["shim"] = row.workload.run(trial, trial.shim(), COMPILE_SECONDS)
     if row.beside_a_graph:
-        sides["graph"] = trial.run([*replace(workload, mode="graph").words(trial), warm_up])
+        sides["graph"] = replace(row.workload, mode="graph").run(trial)
     return sides
 
 
@@ -105,7 +109,7 @@ def measure(row: Row, trial: Trial) -> None:
     trial.figure(figure(row, times))
     for side, nanoseconds in times.items():
         trial.note(f"{side}, nanoseconds a launch in each repeat: {nanoseconds}")
-    trial.note(f"warpshim's last report: `{repeats[-1]['shim'].counters().tables}`")
+    trial.note(f"warpshim's last report: {repeats[-1]['shim'].counters()}")
 
 
 STEPS = {

@@ -21,7 +21,7 @@ def eager_training(trial: Trial) -> None:
     for mode in ("auto", "always"):
         with_shim = run_workload(trial, "train", trial.shim(master=mode))
         counters = with_shim.counters()
-        trial.note(f"`{mode}`: `{counters.tables}`")
+        trial.note(f"`{mode}`: {counters}")
         if with_shim.result()["digest"] != without.result()["digest"]:
             raise Failure("the trained weights differ", without, with_shim)
         if with_shim.shim_complained or not counters.launches:

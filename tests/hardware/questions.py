@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from benchmarks.device_path import CHAIN, ROUND_TRIP
 from hardware.cases import MODES, Case, check_case
-from rig.commands import Failure, Words
+from rig.commands import Failure
 from rig.machine import Program
 from rig.steps import Trial
 
@@ -120,19 +120,14 @@ def faults(trial: Trial) -> None:
 def native_costs(trial: Trial) -> None:
     simulated = trial.machine.device.simulated
     # Too few launches to fill the driver's queue, which would make the host wait for the GPU.
-    chain = replace(CHAIN, launches=200)
-
-    def cost(title: str, words: Words, key: str = "nanoseconds") -> None:
-        nanoseconds = trial.run(words).result()[key]
+    chain = replace(CHAIN, launches=200).run(trial).result()
+    graph = replace(CHAIN, mode="graph").run(trial).result()
+    ping_pong = trial.run([trial.program(PING_PONG), "4" if simulated else "4000"]).result()
+    for title, nanoseconds in {
+        "A native launch, to the host": chain["queue_nanoseconds"],
+        "A native launch in a dependent chain": chain["nanoseconds"],
+        "A native launch and synchronise": ROUND_TRIP.run(trial).result()["nanoseconds"],
+        "A node of a graph": graph["nanoseconds"],
+        "A round trip through pinned memory": ping_pong["nanoseconds"],
+    }.items():
         trial.note(f"{title}: " + ("ran." if simulated else f"{nanoseconds:.0f} ns on the GPU."))
-
-    for title, workload, key in [
-        ("A native launch, to the host", chain, "queue_nanoseconds"),
-        ("A native launch in a dependent chain", chain, "nanoseconds"),
-        ("A native launch and synchronise", ROUND_TRIP, "nanoseconds"),
-        ("A node of a graph", replace(CHAIN, mode="graph"), "nanoseconds"),
-    ]:
-        sized, warm_up = (workload.tiny(), "0") if simulated else (workload, "0.3")
-        cost(title, [*sized.words(trial), warm_up], key)
-    rallies = "4" if simulated else "4000"
-    cost("A round trip through pinned memory", [trial.program(PING_PONG), rallies])

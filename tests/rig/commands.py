@@ -36,6 +36,15 @@ class Counters:
             table = table.get(key, {})
         return int(table.get(name, 0))
 
+    def __str__(self) -> str:
+        """The counters that are not zero."""
+        paths = (
+            f"{key}.{name}" if name else key
+            for key, table in self.tables.items()
+            for name in (table if isinstance(table, dict) else [""])
+        )
+        return ", ".join(f"{path} {self[path]}" for path in paths if self[path])
+
     @property
     def launches(self) -> int:
         return self["launches.resident"] + self["launches.native"]
