@@ -42,7 +42,7 @@ reasons! {
         // The moment.
         MasterOff = "master-off": "the master is switched off, or a profiler or debugger is present",
         Unsupported = "unsupported": "the device cannot host the master, or failed its self-test",
-        Cold = "cold": "the kernel has not been launched often enough in runs of narrow launches",
+        Cold = "cold": "the kernel has not been launched often enough in runs, or its first tasks are yet to be timed",
         Compiling = "compiling": "the master that holds the kernel is still being compiled or loaded",
         ShortRun = "short-run": "too few narrow launches in a row to pay for a residency",
         LongKernel = "long-kernel": "the kernel runs long, or may, and the driver gives it more of the GPU",

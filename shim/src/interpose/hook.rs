@@ -6,7 +6,7 @@ use super::Status;
 use crate::driver::Api;
 
 /// What a hook gives if it panics. It may have done half its work, so the call is not tried again.
-const CUDA_ERROR_UNKNOWN: Status = 999;
+pub const CUDA_ERROR_UNKNOWN: Status = 999;
 
 pub struct Hook {
     pub api: Api,
@@ -29,17 +29,6 @@ impl<Forward: Fn() -> Status> Call<Forward> {
     }
 }
 
-/// Keeps `errno`, and turns a panic into a status.
-#[inline(always)]
-pub fn guard(body: impl FnOnce() -> Status) -> Status {
-    super::guard::guarded(body).unwrap_or(CUDA_ERROR_UNKNOWN)
-}
-
-#[inline(always)]
-pub fn no_guard(body: impl FnOnce() -> Status) -> Status {
-    body()
-}
-
 /// Declares a file's `HOOKS`. Each hook lists the forms that share its signature, and names its
 /// [`Call`] before the arguments:
 ///
@@ -51,24 +40,26 @@ pub fn no_guard(body: impl FnOnce() -> Status) -> Status {
 /// }
 /// ```
 ///
-/// A hook runs only while the shim is enabled and the real function exists. It runs under [`guard`],
-/// unless the file's hooks follow `unguarded:` and call that themselves.
+/// A hook runs only while the shim is enabled and the real function exists.
+///
+/// A body may be followed by `shortcut if (condition) { … }`, which runs in its place and without
+/// the guard, so neither part may panic or change `errno`. Both ways out of the condition are jumps,
+/// which leave the arguments where the program put them.
 macro_rules! hooks {
-    (unguarded: $($hooks:tt)*) => {
-        $crate::interpose::hook::hooks!(@under $crate::interpose::hook::no_guard; $($hooks)*);
-    };
-    (@under $guard:path; $(
+    ($(
         $(#[$attribute:meta])*
         fn $($name:ident)|+ ($call:ident $(; $($argument:ident: $type:ty),* $(,)?)?) $body:block
+        $(shortcut if ($condition:expr) $shortcut:block)?
     )*) => {
         pub const HOOKS: &[&[$crate::interpose::hook::Hook]] = &[$({
             use $crate::driver::{Api, linker::Address};
-            use $crate::interpose::{Status, hook};
+            use $crate::interpose::{Status, guard, hook};
 
-            $(#[$attribute])*
-            unsafe extern "C" fn serve<const API: usize>($($($argument: $type),*)?) -> Status {
+            #[inline(always)]
+            #[allow(clippy::too_many_arguments)]
+            fn call<const API: usize>($($($argument: $type),*)?) -> hook::Call<impl Fn() -> Status + Copy> {
                 type Real = unsafe extern "C" fn($($($type),*)?) -> Status;
-                let $call = hook::Call {
+                hook::Call {
                     per_thread: const { Api::at(API).is_per_thread() },
                     // SAFETY: a slot is bound to its hook only if the real function exists, and that
                     // has the hook's signature. The program vouches for the arguments.
@@ -76,8 +67,30 @@ macro_rules! hooks {
                         let real = const { Api::at(API) }.address().unwrap_unchecked();
                         ::std::mem::transmute::<Address, Real>(real)($($($argument),*)?)
                     },
-                };
-                $guard(move || -> Status { $body })
+                }
+            }
+
+            $(#[$attribute])*
+            #[inline(never)]
+            unsafe extern "C" fn in_full<const API: usize>($($($argument: $type),*)?) -> Status {
+                let $call = call::<API>($($($argument),*)?);
+                guard::guarded(move || -> Status { $body }).unwrap_or(hook::CUDA_ERROR_UNKNOWN)
+            }
+
+            #[inline(never)]
+            #[allow(unreachable_code)]
+            unsafe extern "C" fn shortcut<const API: usize>($($($argument: $type),*)?) -> Status {
+                let $call = call::<API>($($($argument),*)?);
+                $(return $shortcut;)?
+                $call.forward()
+            }
+
+            #[allow(unused_variables)]
+            unsafe extern "C" fn serve<const API: usize>($($($argument: $type),*)?) -> Status {
+                let $call = call::<API>($($($argument),*)?);
+                let next = if false $(|| $condition)? { shortcut::<API> } else { in_full::<API> };
+                // SAFETY: the arguments are passed on as they came.
+                unsafe { next($($($argument),*)?) }
             }
 
             &[$(hook::Hook {
@@ -85,9 +98,6 @@ macro_rules! hooks {
                 function: serve::<{ Api::$name as usize }> as *mut ::std::ffi::c_void,
             }),+]
         }),*];
-    };
-    ($($hooks:tt)*) => {
-        $crate::interpose::hook::hooks!(@under $crate::interpose::hook::guard; $($hooks)*);
     };
 }
 

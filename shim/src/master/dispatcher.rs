@@ -99,10 +99,14 @@ impl Dispatcher {
         let (slot, blocks) = (task.kernel.slot, task.header.blocks);
         let loses_nothing = blocks <= self.master.blocks && task.kernel.runs_at_full_speed;
         let (timing, widest) = (self.timing(slot), blocks.min(self.master.blocks) as u16);
-        let plan = self.spreads[usize::from(slot)].plan(timing, widest, is_eager || loses_nothing);
-        let plan = plan.ok_or(NativeReason::LongKernel)?;
+        let plan =
+            self.spreads[usize::from(slot)].plan(timing, widest, is_eager || loses_nothing)?;
         (task.header.width, task.header.timed) = (plan.width, plan.timed);
         Ok(())
+    }
+
+    pub fn withdraw_plan(&mut self, slot: u16) {
+        self.spreads[usize::from(slot)].withdraw();
     }
 
     /// Adds the task to the open residency, if `stream` carries one that can take it.

@@ -12,25 +12,37 @@ use crate::driver::{Function, Stream};
 
 #[derive(Clone, Copy)]
 pub struct Launch {
-    pub function: Function,
-    pub grid: [u32; 3],
-    pub block: [u32; 3],
+    pub outline: Outline,
     pub shared_bytes: u32,
-    /// As given, so perhaps null.
-    pub stream: Stream,
     pub per_thread: bool,
     pub arguments: Arguments,
 }
 
-impl Launch {
+/// As much of a launch as the screen looks at.
+#[derive(Clone, Copy)]
+pub struct Outline {
+    pub function: Function,
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    /// As given, so perhaps null.
+    pub stream: Stream,
+}
+
+impl Outline {
     /// Wraps for absurd sizes, which `admission` turns away.
     #[inline(always)]
     pub fn threads(&self) -> u32 {
         self.block.into_iter().fold(self.blocks(), u32::wrapping_mul)
     }
 
+    /// Whether the kernel has a block for every SM.
     #[inline(always)]
-    pub fn blocks(&self) -> u32 {
+    pub fn may_crowd(&self) -> bool {
+        self.blocks() >= super::switch::fewest_sms()
+    }
+
+    #[inline(always)]
+    fn blocks(&self) -> u32 {
         self.grid.into_iter().fold(1, u32::wrapping_mul)
     }
 }

@@ -56,8 +56,9 @@ impl Launcher {
         self.screen.pacing.break_run();
     }
 
-    /// Queues a launch that passed the screen as a task, or says why the driver must have it.
+    /// Queues the launch as a task, or says why the driver must have it.
     pub fn submit(&self, launch: &Launch) -> Result<(), NativeReason> {
+        self.screen.check(&launch.outline)?;
         self.try_submit(launch).inspect_err(|reason| match reason {
             Cold | Compiling => self.screen.pacing.met_unready_kernel(),
             ShortRun => {}
@@ -67,16 +68,17 @@ impl Launcher {
 
     #[inline]
     fn try_submit(&self, launch: &Launch) -> Result<(), NativeReason> {
-        let shape = Shape::check(launch.grid, launch.block, switch::narrow_threads())?;
+        let shape =
+            Shape::check(launch.outline.grid, launch.outline.block, switch::narrow_threads())?;
         if captures::is_any_open() {
             return Err(Capture);
         }
         let mut known = self.known.try_borrow_mut().map_err(|_| Busy)?;
         let Known { site, kernel, .. } =
-            self.resolve(&mut known[line_of(launch.function.0)], launch.function)?;
+            self.resolve(&mut known[line_of(launch.outline.function.0)], launch.outline.function)?;
         let resident = match kernel.fate() {
             Some(Ok(resident)) if !site.is_unsupported() => resident,
-            _ => self.bring_along(site, kernel, launch.function)?,
+            _ => self.bring_along(site, kernel, launch.outline.function)?,
         };
 
         let values = launch.arguments.for_body(&resident.body).ok_or(Invalid)?;
@@ -84,19 +86,23 @@ impl Launcher {
         if !kernel.entry.permits(launch.shared_bytes) {
             return Err(Invalid);
         }
-        let stream = StreamId::new(launch.stream.or_default(launch.per_thread), self.thread);
+        let stream =
+            StreamId::new(launch.outline.stream.or_default(launch.per_thread), self.thread);
 
         let queued = site.with_dispatcher(|dispatcher| {
             dispatcher.plan(&mut task, self.is_eager)?;
             if dispatcher.join(stream, &task) {
                 self.screen.pacing.joined();
-            } else if self.is_eager || self.screen.pacing.may_open() {
-                dispatcher.open(self.thread, stream, task)?;
-                self.screen.pacing.opened();
-            } else {
-                return Err(ShortRun);
+                return Ok(());
             }
-            Ok(())
+            let may_open = self.is_eager || self.screen.pacing.may_open();
+            let opened =
+                if may_open { dispatcher.open(self.thread, stream, task) } else { Err(ShortRun) };
+            match opened {
+                Ok(()) => self.screen.pacing.opened(),
+                Err(_) => dispatcher.withdraw_plan(resident.slot),
+            }
+            opened
         });
         queued.unwrap_or(Err(Busy))
     }

@@ -25,7 +25,7 @@ mod teardown;
 mod waiting;
 mod workshop;
 
-pub use launch::{Arguments, Launch};
+pub use launch::{Arguments, Launch, Outline};
 pub use launcher::Launcher;
 pub use seats::{await_openers, disown, needs_settling, seal_all, settle};
 pub use site::{compile_orders, forget_context, has_orders};

@@ -12,8 +12,8 @@ const POOR_TASKS: u64 = 8;
 const GOOD_TASKS: u64 = 16;
 const FIRST_LEAD_IN: u64 = 3;
 const LONGEST_LEAD_IN: u64 = 4096;
-/// Programs change phase, so the lead-in starts afresh each time this many launches were passed over.
-const FORGIVE_EVERY: u64 = 8 * LONGEST_LEAD_IN;
+/// Programs change phase, so the first lead-in is tried again each time this many launches were passed over.
+const FORGIVE_EVERY: u64 = 2 * LONGEST_LEAD_IN;
 
 pub struct Pacing {
     stream: Cell<usize>,
@@ -21,6 +21,8 @@ pub struct Pacing {
     /// Launches of a run that go native before one may be resident.
     lead_in: Cell<u64>,
     passed_over: Cell<u64>,
+    /// The lead-in to go back to if the first one fails again.
+    before_trial: Cell<u64>,
     /// Tasks queued since the thread last opened a residency, until that is judged.
     tasks: Cell<Option<u64>>,
     /// The first wait in a new pattern must be a real one, so one poor residency proves nothing.
@@ -45,6 +47,7 @@ impl Pacing {
             run: Cell::new(0),
             lead_in: Cell::new(lead_in),
             passed_over: Cell::new(0),
+            before_trial: Cell::new(0),
             tasks: Cell::new(None),
             last_was_poor: Cell::new(false),
             holdoff: Cell::new(0),
@@ -66,7 +69,7 @@ impl Pacing {
         }
         self.passed_over.set(self.passed_over.get() + 1);
         if self.passed_over.get().is_multiple_of(FORGIVE_EVERY) {
-            self.lead_in.set(FIRST_LEAD_IN);
+            self.before_trial.set(self.lead_in.replace(FIRST_LEAD_IN));
         }
         false
     }
@@ -100,11 +103,13 @@ impl Pacing {
         let is_poor = tasks < POOR_TASKS;
         let was_poor = self.last_was_poor.replace(is_poor);
         if is_poor && was_poor {
-            self.lead_in.set((self.lead_in.get() * 2).clamp(1, LONGEST_LEAD_IN));
+            let longer = self.before_trial.take().max(self.lead_in.get()) * 2;
+            self.lead_in.set(longer.clamp(1, LONGEST_LEAD_IN));
             self.last_was_poor.set(false);
             self.break_run();
         } else if tasks >= GOOD_TASKS {
             self.lead_in.set(self.lead_in.get() / 2);
+            self.before_trial.set(0);
         }
     }
 }
@@ -165,8 +170,8 @@ mod tests {
     fn a_bad_phase_is_forgiven() {
         let pacing = Pacing::adaptive();
         play(&pacing, 100_000, 1, THINK);
-        assert_eq!(play(&pacing, 10, 20, COPY).resident, 0);
-        play(&pacing, 2_000, 20, COPY);
+        assert!(play(&pacing, 10, 20, COPY).resident < 20);
+        play(&pacing, 500, 20, COPY);
         assert_eq!(play(&pacing, 10, 20, COPY).resident, 200);
     }
 

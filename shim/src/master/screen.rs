@@ -5,11 +5,11 @@ use std::cell::Cell;
 
 use warpshim_common::NativeReason::{self, MasterOff, ShortRun, Wide};
 
-use super::launch::Launch;
+use super::launch::Outline;
 use super::pacing::Pacing;
 use super::switch;
-use crate::driver::{Function, Stream};
-use crate::tracked::{self, streams};
+use crate::driver::Function;
+use crate::tracked;
 
 pub const CACHE_LINES: usize = 256;
 
@@ -18,73 +18,45 @@ pub fn line_of(handle: usize) -> usize {
     ((handle as u32).wrapping_mul(0x9e37_79b1) >> (u32::BITS - CACHE_LINES.ilog2())) as usize
 }
 
-/// A set of handles that empties itself when a generation ends, and may drop members before. Very
-/// rarely it also claims a stranger, so it only ever decides for the driver.
-struct Recent([Cell<u64>; CACHE_LINES]);
-
-impl Recent {
-    fn new() -> Self {
-        Self([const { Cell::new(0) }; CACHE_LINES])
-    }
-
-    #[inline(always)]
-    fn contains(&self, handle: usize, generation: u64) -> bool {
-        self.0[line_of(handle)].get() == handle as u64 ^ generation
-    }
-
-    fn insert(&self, handle: usize, generation: u64) {
-        self.0[line_of(handle)].set(handle as u64 ^ generation);
-    }
-}
-
 pub struct Screen {
     pub pacing: Pacing,
-    /// Kernels that can never be resident, and why.
-    refused: Recent,
+    /// Kernels that can never be resident, each folded with the generation in which that was found.
+    refused: [Cell<u64>; CACHE_LINES],
     reasons: [Cell<NativeReason>; CACHE_LINES],
-    crowding: Recent,
 }
 
 impl Screen {
     pub fn new(pacing: Pacing) -> Self {
-        let reasons = [const { Cell::new(MasterOff) }; CACHE_LINES];
-        Self { pacing, refused: Recent::new(), reasons, crowding: Recent::new() }
+        let refused = [const { Cell::new(0) }; CACHE_LINES];
+        Self { pacing, refused, reasons: [const { Cell::new(MasterOff) }; CACHE_LINES] }
     }
 
-    /// Counts the launch in its run, so it is called once for each.
+    /// Counts a narrow launch in its run. One that leaves the shortcut is checked again, which makes
+    /// the run seem longer and does no harm.
     #[inline(always)]
-    pub fn check(&self, launch: &Launch) -> Result<(), NativeReason> {
-        let (narrow_threads, function) = (switch::narrow_threads(), launch.function.0);
+    pub fn check(&self, launch: &Outline) -> Result<(), NativeReason> {
+        let narrow_threads = switch::narrow_threads();
         if launch.threads() > narrow_threads {
             self.pacing.break_run();
-            return Err(if narrow_threads == 0 { MasterOff } else { Wide });
+            return Err(if narrow_threads == 0 { off() } else { Wide });
         }
-        if self.refused.contains(function, tracked::generation()) {
+        let line = line_of(launch.function.0);
+        if self.refused[line].get() == launch.function.0 as u64 ^ tracked::generation() {
             self.pacing.break_run();
-            return Err(self.reasons[line_of(function)].get());
+            return Err(self.reasons[line].get());
         }
         if self.pacing.extend_run(launch.stream.0) { Ok(()) } else { Err(ShortRun) }
     }
 
     pub fn refuse(&self, function: Function, generation: u64, reason: NativeReason) {
-        self.refused.insert(function.0, generation);
-        self.reasons[line_of(function.0)].set(reason);
+        let line = line_of(function.0);
+        self.refused[line].set(function.0 as u64 ^ generation);
+        self.reasons[line].set(reason);
     }
+}
 
-    /// Whether a native launch needs [`Self::note_crowding`].
-    #[inline(always)]
-    pub fn is_new_crowding(&self, launch: &Launch) -> bool {
-        launch.blocks() >= switch::fewest_sms()
-            && !self.crowding.contains(launch.stream.0, streams::crowding_generation())
-    }
-
-    pub fn note_crowding(&self, stream: Stream) {
-        let generation = streams::crowding_generation();
-        if !self.crowding.contains(stream.0, generation) {
-            self.crowding.insert(stream.0, generation);
-            if switch::is_on() {
-                streams::may_crowd(stream);
-            }
-        }
-    }
+/// Keeps the choice a branch, which costs a wide launch less than a select.
+#[cold]
+fn off() -> NativeReason {
+    MasterOff
 }

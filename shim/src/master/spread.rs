@@ -3,6 +3,7 @@
 //!
 //! Handing a task to other SMs costs over a microsecond, so the shortest run on the leader alone.
 
+use warpshim_common::NativeReason::{self, Cold, LongKernel};
 use warpshim_kernels::Timing;
 
 /// A spread task that is this quick is mostly paying for being spread.
@@ -54,9 +55,14 @@ impl Spread {
     }
 
     /// Plans a task that could use `widest` blocks of the master. `may_run_long` says that it
-    /// loses nothing there however long it runs. `None` sends it to the driver.
+    /// loses nothing there however long it runs.
     #[inline]
-    pub fn plan(&mut self, latest: Timing, widest: u16, may_run_long: bool) -> Option<Plan> {
+    pub fn plan(
+        &mut self,
+        latest: Timing,
+        widest: u16,
+        may_run_long: bool,
+    ) -> Result<Plan, NativeReason> {
         if latest.serial != self.seen {
             self.learn(latest);
         }
@@ -66,8 +72,8 @@ impl Spread {
             Stage::Long | Stage::Untimed if self.launches > RETRY_AFTER => {
                 self.begin(Stage::Untimed);
             }
-            Stage::Long if !may_run_long => return None,
-            Stage::Untimed if !may_run_long && self.launches > MOST_UNTIMED => return None,
+            Stage::Long if !may_run_long => return Err(LongKernel),
+            Stage::Untimed if !may_run_long && self.launches > MOST_UNTIMED => return Err(Cold),
             _ => {}
         }
 
@@ -75,10 +81,15 @@ impl Spread {
         if is_timed {
             self.asked = self.asked.checked_add(1).unwrap_or(1);
         }
-        Some(Plan {
+        Ok(Plan {
             width: if self.stage == Stage::Alone { 1 } else { widest },
             timed: if is_timed { self.asked } else { 0 },
         })
+    }
+
+    /// The task that was just planned has not been queued after all.
+    pub fn withdraw(&mut self) {
+        self.launches = self.launches.saturating_sub(1);
     }
 
     fn learn(&mut self, timing: Timing) {
@@ -129,7 +140,7 @@ mod tests {
             for _ in 0..launches {
                 let plan = self.spread.plan(self.latest.into(), WIDEST, self.may_run_long);
                 counts[plan.map_or(2, |plan| usize::from(plan.width > 1))] += 1;
-                if let Some(Plan { width, timed: timed @ 1.. }) = plan {
+                if let Ok(Plan { width, timed: timed @ 1.. }) = plan {
                     let nanoseconds = if width == 1 { alone_ns } else { spread_ns };
                     self.latest = u64::from(timed) << 48 | u64::from(width) << 32 | nanoseconds;
                 }
@@ -177,7 +188,7 @@ mod tests {
     #[test]
     fn few_tasks_are_queued_before_the_first_timing() {
         let mut spread = Spread::default();
-        let queued = (0..1_000).filter_map(|_| spread.plan(0.into(), WIDEST, false)).count();
+        let queued = (0..1_000).flat_map(|_| spread.plan(0.into(), WIDEST, false)).count();
         assert_eq!(queued, MOST_UNTIMED as usize);
     }
 }

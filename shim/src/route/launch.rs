@@ -4,51 +4,60 @@ use warpshim_common::{NativeReason, SealReason};
 
 use super::{background, caller, carefully, settle};
 use crate::driver::{SUCCESS, Status, Stream};
-use crate::master::{self, Launch, Launcher};
+use crate::master::{self, Launch, Launcher, Outline};
+use crate::tracked::streams;
+use crate::tracked::threads::Thread;
 
-/// What [`forward_at_once`] found out, if it got that far.
-pub struct Screened(Option<Result<(), NativeReason>>);
-
-/// The path of a launch that is turned away while no master is open. It cannot panic, leaves `errno`
-/// alone and makes no call but the driver's, so the arguments stay where they are.
+/// Whether the launch is turned away while no master is open, which is the common case that must
+/// cost least. If so, the thread has entered and must call [`launch_natively`].
 #[inline(always)]
-pub fn forward_at_once(
-    launch: &Launch,
-    forward: impl FnOnce() -> Status,
-) -> Result<Status, Screened> {
-    let caller = caller::existing().ok_or(Screened(None))?;
-    if caller.screen.is_new_crowding(launch) {
-        return Err(Screened(None));
-    }
-    let Err(reason) = caller.screen.check(launch) else { return Err(Screened(Some(Ok(())))) };
+pub fn is_native_at_sight(launch: &Outline) -> bool {
+    let Some(caller) = caller::existing() else { return false };
     let thread = caller.thread;
+    if launch.may_crowd() && !thread.is_crowding(launch.stream) {
+        return false;
+    }
+    let Err(reason) = caller.screen.check(launch) else { return false };
     thread.enter();
     if master::needs_settling() {
-        thread.leave();
-        return Err(Screened(Some(Err(reason))));
+        return back_out(thread);
     }
     thread.counters.native(reason).count();
-    let status = forward();
-    thread.leave();
-    Ok(status)
+    true
 }
 
-/// Every other launch.
+#[cold]
+#[inline(always)]
+fn back_out(thread: &Thread) -> bool {
+    thread.leave();
+    false
+}
+
+/// # Safety
+///
+/// [`is_native_at_sight`] has just returned true on this thread.
+#[inline(always)]
+pub unsafe fn launch_natively(forward: impl FnOnce() -> Status) -> Status {
+    let status = forward();
+    // SAFETY: it found a caller, which lives until the thread ends.
+    unsafe { caller::existing().unwrap_unchecked() }.thread.leave();
+    status
+}
+
 #[inline]
-pub fn launch(screened: Screened, launch: &Launch, forward: impl FnOnce() -> Status) -> Status {
+pub fn launch(launch: &Launch, forward: impl FnOnce() -> Status) -> Status {
     let caller = caller::current();
-    let screened = screened.0.unwrap_or_else(|| caller.screen.check(launch));
-    match screened.and_then(|()| caller.submit(launch)) {
+    match caller.submit(launch) {
         Ok(()) => {
             caller.thread.counters.tasks.count();
             SUCCESS
         }
-        Err(reason) => run_natively(caller, launch, reason, forward),
+        Err(reason) => run_natively(caller, &launch.outline, reason, forward),
     }
 }
 
 /// For a launch that can never be a task.
-pub fn launch_with_attributes(launch: &Launch, forward: impl FnOnce() -> Status) -> Status {
+pub fn launch_with_attributes(launch: &Outline, forward: impl FnOnce() -> Status) -> Status {
     let caller = caller::current();
     caller.break_run();
     run_natively(caller, launch, NativeReason::LaunchAttributes, forward)
@@ -62,13 +71,15 @@ pub fn launch_invalid(forward: impl FnOnce() -> Status) -> Status {
 
 /// A graph may hold kernels of any size.
 pub fn launch_graph(stream: Stream, forward: impl FnOnce() -> Status) -> Status {
-    caller::current().screen.note_crowding(stream);
-    carefully(SealReason::Graph, forward)
+    carefully(SealReason::Graph, || {
+        note_crowding(stream);
+        forward()
+    })
 }
 
 fn run_natively(
     caller: &Launcher,
-    launch: &Launch,
+    launch: &Outline,
     reason: NativeReason,
     forward: impl FnOnce() -> Status,
 ) -> Status {
@@ -76,12 +87,20 @@ fn run_natively(
     if reason == NativeReason::Compiling {
         background::wake();
     }
-    if caller.screen.is_new_crowding(launch) {
-        caller.screen.note_crowding(launch.stream);
-    }
     caller.thread.counters.native(reason).count();
     settle(caller, SealReason::Launch);
+    if launch.may_crowd() {
+        note_crowding(launch.stream);
+    }
     let status = forward();
     caller.thread.leave();
     status
+}
+
+/// The thread is inside, so no opener can find the stream idle before the launch is in it.
+fn note_crowding(stream: Stream) {
+    let thread = caller::current().thread;
+    if master::is_on() && !thread.is_crowding(stream) {
+        streams::may_crowd(stream, thread);
+    }
 }

@@ -9,9 +9,10 @@ mod wait;
 
 use warpshim_common::{Report, SealReason};
 
-pub use crate::master::{Arguments, Launch};
+pub use crate::master::{Arguments, Launch, Outline};
 pub use launch::{
-    Screened, forward_at_once, launch, launch_graph, launch_invalid, launch_with_attributes,
+    is_native_at_sight, launch, launch_graph, launch_invalid, launch_natively,
+    launch_with_attributes,
 };
 pub use wait::{query_stream, synchronize_context, synchronize_stream};
 

@@ -19,12 +19,20 @@ static CONTEXTS: Mutex<BTreeMap<Context, Origin>> = Mutex::new(BTreeMap::new());
 /// The calling thread's context, which is known from here on.
 pub fn current() -> Option<Context> {
     let (context, device) = (Context::current()?, Device::current().ok()?);
-    lock(&CONTEXTS).entry(context).or_insert(Origin::PrimaryOf(device));
+    lock(&CONTEXTS).entry(context).or_insert_with(|| {
+        streams::doubt_crowding();
+        Origin::PrimaryOf(device)
+    });
     Some(context)
 }
 
 pub fn created(context: Context) {
     lock(&CONTEXTS).insert(context, Origin::Created);
+    streams::doubt_crowding();
+}
+
+pub fn all() -> Vec<Context> {
+    lock(&CONTEXTS).keys().copied().collect()
 }
 
 pub fn primary_of(device: Device) -> Option<Context> {

@@ -2,10 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::threads::Thread;
-use super::{GENERATION_STEP, captures, contexts, lock};
+use super::threads::{self, Thread};
+use super::{captures, contexts, lock};
 use crate::driver::{self, Context, Event, Stream};
 
 /// Names one stream of a context, though every thread's own stream has the same handle.
@@ -30,10 +29,18 @@ struct Known {
     is_blocking: bool,
 }
 
+/// A stream that was destroyed while busy.
+#[derive(Clone, Copy)]
+struct Orphan {
+    context: Context,
+    /// `None` if it could not be marked.
+    end: Option<Event>,
+    was_crowding: bool,
+}
+
 struct Streams {
     created: BTreeMap<Stream, Known>,
-    /// The ends of streams that were destroyed while busy. `None` if one could not be marked.
-    orphans: Vec<(Context, Option<Event>)>,
+    orphans: Vec<Orphan>,
     /// Streams that were given a kernel with a block for every SM, and not seen idle since. The
     /// legacy stream stands for the threads' own too, as a query of it covers them.
     crowding: BTreeSet<(Context, Stream)>,
@@ -44,7 +51,6 @@ static STREAMS: Mutex<Streams> = Mutex::new(Streams {
     orphans: Vec::new(),
     crowding: BTreeSet::new(),
 });
-static CROWDING_GENERATION: AtomicU64 = AtomicU64::new(GENERATION_STEP);
 
 impl Streams {
     fn get(&self, stream: Stream, current: Context) -> Option<Known> {
@@ -56,10 +62,8 @@ impl Streams {
         }
     }
 
-    fn stop_crowding(&mut self, context: Context, stream: Stream) {
-        if self.crowding.remove(&(context, stream)) {
-            CROWDING_GENERATION.fetch_add(GENERATION_STEP, Relaxed);
-        }
+    fn stop_crowding(&mut self, context: Context, stream: Stream) -> bool {
+        self.crowding.remove(&(context, stream)).then(doubt_crowding).is_some()
     }
 }
 
@@ -72,7 +76,7 @@ pub fn created(stream: Stream, is_blocking: bool) {
 /// Before the stream is destroyed, while its unfinished work can still be marked.
 pub fn forget(stream: Stream) {
     let Some(Known { context, .. }) = lock(&STREAMS).created.remove(&stream) else { return };
-    lock(&STREAMS).stop_crowding(context, stream);
+    let was_crowding = lock(&STREAMS).stop_crowding(context, stream);
     captures::forget_stream(stream);
 
     let is_capturing = stream.is_capturing() != Ok(false);
@@ -80,15 +84,15 @@ pub fn forget(stream: Stream) {
         bury_orphans(context);
         let mark = || Event::untimed().and_then(|end| end.record(stream).map(|()| end));
         let end = (!is_capturing).then(|| context.while_current(mark).ok()?.ok()).flatten();
-        lock(&STREAMS).orphans.push((context, end));
+        lock(&STREAMS).orphans.push(Orphan { context, end, was_crowding });
     }
 }
 
 /// Drops the context's orphans that have finished, and returns whether that was all of them.
 fn bury_orphans(context: Context) -> bool {
-    let own: Vec<_> = lock(&STREAMS).orphans.extract_if(.., |it| it.0 == context).collect();
+    let own: Vec<_> = lock(&STREAMS).orphans.extract_if(.., |it| it.context == context).collect();
     let has_ended = |end: Event| end.has_passed() == Ok(true) && end.destroy().is_ok();
-    let left: Vec<_> = own.into_iter().filter(|(_, end)| !end.is_some_and(has_ended)).collect();
+    let left: Vec<_> = own.into_iter().filter(|it| !it.end.is_some_and(has_ended)).collect();
     lock(&STREAMS).orphans.extend(&left);
     left.is_empty()
 }
@@ -96,9 +100,9 @@ fn bury_orphans(context: Context) -> bool {
 pub(super) fn forget_context(context: Context) {
     let mut streams = lock(&STREAMS);
     streams.created.retain(|_, known| known.context != context);
-    streams.orphans.retain(|(owner, _)| *owner != context);
+    streams.orphans.retain(|orphan| orphan.context != context);
     streams.crowding.retain(|(owner, _)| *owner != context);
-    CROWDING_GENERATION.fetch_add(GENERATION_STEP, Relaxed);
+    doubt_crowding();
 }
 
 /// `None` for a stream that we did not see created.
@@ -121,19 +125,21 @@ pub fn is_context_idle(context: Context) -> driver::Result<bool> {
 }
 
 /// The stream is being given a kernel that may leave no SM empty.
-pub fn may_crowd(stream: Stream) {
-    let stream = if stream <= Stream::PER_THREAD { Stream::LEGACY } else { stream };
-    let current = contexts::current().unwrap_or(Context::NONE);
+pub fn may_crowd(stream: Stream, thread: &Thread) {
+    // The thread's next launch in a default stream goes unnoted, and may be for another context.
+    let is_default = stream <= Stream::PER_THREAD;
+    let contexts = is_default.then(contexts::current).flatten().map(|_| contexts::all());
     let mut streams = lock(&STREAMS);
-    if let Some(known) = streams.get(stream, current) {
-        streams.crowding.insert((known.context, stream));
-    }
+    let created = streams.created.get(&stream).map(|known| (known.context, stream));
+    streams
+        .crowding
+        .extend(contexts.into_iter().flatten().map(|it| (it, Stream::LEGACY)).chain(created));
+    thread.set_crowding(Some(stream));
 }
 
-/// Changes when a stream stops crowding, so that a thread knows to call [`may_crowd`] again.
-#[inline(always)]
-pub fn crowding_generation() -> u64 {
-    CROWDING_GENERATION.load(Relaxed)
+/// Makes every thread note its next crowding launch again.
+pub(super) fn doubt_crowding() {
+    threads::all().for_each(|thread| thread.set_crowding(None));
 }
 
 /// Whether such a kernel may be running beside work in `stream`. No stream may be destroyed meanwhile.
@@ -154,5 +160,7 @@ pub fn is_crowded_beside(stream: Stream, context: Context) -> driver::Result<boo
         }
         lock(&STREAMS).stop_crowding(context, other);
     }
-    Ok(false)
+    let has_crowding_orphan =
+        || lock(&STREAMS).orphans.iter().any(|it| it.context == context && it.was_crowding);
+    Ok(has_crowding_orphan() && !bury_orphans(context) && has_crowding_orphan())
 }

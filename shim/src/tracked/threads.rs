@@ -5,9 +5,10 @@
 
 use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
 
 use super::Counters;
+use crate::driver::Stream;
 
 /// The low bits of `Thread::calls` hold the depth of nested calls, and the rest count entries.
 const DEPTH_BITS: u32 = 16;
@@ -20,6 +21,9 @@ static FIRST: AtomicPtr<Thread> = AtomicPtr::new(ptr::null_mut());
 pub struct Thread {
     calls: AtomicU64,
     pub counters: Counters,
+    /// The last stream that the thread noted as crowding, while that stands. It
+    /// only saves a repeated note, so it needs no ordering.
+    crowding: AtomicUsize,
     serial: AtomicU64,
     is_vacant: AtomicBool,
     next: AtomicPtr<Thread>,
@@ -32,6 +36,7 @@ impl Thread {
         let vacant =
             all().find(|it| it.is_vacant.load(Relaxed) && it.is_vacant.swap(false, Acquire));
         let thread = vacant.unwrap_or_else(Self::add);
+        thread.set_crowding(None);
         thread.serial.store(SERIALS.fetch_add(1, Relaxed), Relaxed);
         thread
     }
@@ -74,6 +79,15 @@ impl Thread {
     pub fn inside(&self) -> Inside<'_> {
         self.enter();
         Inside(self)
+    }
+
+    #[inline(always)]
+    pub fn is_crowding(&self, stream: Stream) -> bool {
+        self.crowding.load(Relaxed) == stream.0
+    }
+
+    pub(super) fn set_crowding(&self, stream: Option<Stream>) {
+        self.crowding.store(stream.map_or(usize::MAX, |stream| stream.0), Relaxed);
     }
 
     pub fn is_nested(&self) -> bool {
