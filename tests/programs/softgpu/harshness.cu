@@ -66,6 +66,13 @@ RULE(new_memory_is_not_zero_and_ends_where_it_was_asked_to) {
     RETURNS(cudaErrorIllegalAddress, cudaDeviceSynchronize());
 }
 
+RULE(kernels_cannot_use_the_host_address_of_write_combined_memory) {
+    unsigned *combined;
+    OK(cudaHostAlloc(&combined, 4, cudaHostAllocWriteCombined | cudaHostAllocMapped));
+    append<<<1, 1>>>(combined, 1);
+    RETURNS(cudaErrorIllegalAddress, cudaDeviceSynchronize());
+}
+
 RULE(a_destroyed_handle_is_the_next_one_given_out) {
     const cudaStream_t first = Stream(), second = Stream();
     CHECK(first == second);

@@ -78,6 +78,34 @@ RULE(kernels_reach_each_kind_of_memory) {
     RETURNS(cudaErrorHostMemoryNotRegistered, cudaHostUnregister(pageable.data()));
 }
 
+template <class T> static T attribute_of(const void *pointer, CUpointer_attribute attribute) {
+    T value{};
+    void *where = &value;
+    OK(cuPointerGetAttributes(1, &attribute, &where, reinterpret_cast<CUdeviceptr>(pointer)));
+    return value;
+}
+
+static unsigned *on_device(const void *pointer) {
+    return attribute_of<unsigned *>(pointer, CU_POINTER_ATTRIBUTE_DEVICE_POINTER);
+}
+
+RULE(pointers_tell_their_range_and_where_each_side_reaches_them) {
+    unsigned *combined, pageable;
+    Buffer<> device(100);
+    CHECK(on_device(device + 7) == device + 7 && on_device(&pageable) == nullptr);
+    CHECK(attribute_of<unsigned *>(device + 7, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR) == device);
+    CHECK(attribute_of<size_t>(device + 7, CU_POINTER_ATTRIBUTE_RANGE_SIZE) == 400);
+    CHECK(attribute_of<void *>(device, CU_POINTER_ATTRIBUTE_HOST_POINTER) == nullptr);
+
+    OK(cudaHostAlloc(&combined, 8, cudaHostAllocWriteCombined | cudaHostAllocMapped));
+    CHECK(attribute_of<void *>(on_device(combined + 1), CU_POINTER_ATTRIBUTE_HOST_POINTER) == combined + 1);
+    combined[1] = 4;
+    append<<<1, 1>>>(on_device(combined + 1), 2);
+    OK(cudaDeviceSynchronize());
+    CHECK(combined[1] == 42);
+    OK(cudaFreeHost(combined));
+}
+
 RULE(boxes_are_copied_and_filled_by_pitch) {
     constexpr size_t SIDE = 4, ROW = SIDE * sizeof(unsigned);
     Words source = noise(SIDE * SIDE * SIDE), got(source.size()), wanted(source.size(), 0x01010101);
@@ -145,7 +173,9 @@ CASE(a_peers_memory_is_reached_only_once_enabled, by_default().gpus(2)) {
     OK(cudaMalloc(&near, 4));
     OK(cudaMemcpy(near, &word, 4, cudaMemcpyDefault));
     OK(cudaMemcpyPeer(far, 1, near, 0, 4));
+    CHECK(on_device(far) == nullptr);
     OK(cudaDeviceEnablePeerAccess(1, 0));
+    CHECK(on_device(far) == far);
     RETURNS(cudaErrorPeerAccessAlreadyEnabled, cudaDeviceEnablePeerAccess(1, 0));
     append<<<1, 1>>>(far, 2);
     OK(cudaMemcpy(&word, far, 4, cudaMemcpyDefault));

@@ -37,6 +37,28 @@ RULE(the_legacy_stream_and_blocking_streams_wait_for_each_other) {
     follows(cudaStreamLegacy, cudaStreamPerThread);
 }
 
+RULE(a_wait_in_the_legacy_stream_holds_blocking_streams) {
+    Stream free_running, blocking(cudaStreamDefault);
+    Event event;
+    Gate gate;
+    Word number;
+    gate.block(free_running);
+    append<<<1, 1, 0, free_running>>>(number, 1);
+    event.order(free_running, cudaStreamLegacy);
+    append<<<1, 1, 0, blocking>>>(number, 2);
+    gate.must_delay([&] { OK(cudaStreamSynchronize(blocking)); });
+    CHECK(number.read() == 12);
+}
+
+RULE(priorities_are_clamped_to_their_range) {
+    int least, greatest, priority;
+    cudaStream_t stream;
+    OK(cudaDeviceGetStreamPriorityRange(&least, &greatest));
+    OK(cudaStreamCreateWithPriority(&stream, cudaStreamDefault, -1000));
+    OK(cudaStreamGetPriority(stream, &priority));
+    CHECK(greatest < least && priority == greatest);
+}
+
 RULE(other_streams_do_not) {
     Stream free_running, first(cudaStreamDefault), second(cudaStreamDefault);
     overtakes(free_running, cudaStreamLegacy);

@@ -7,6 +7,7 @@ use crate::state::{Driver, State};
 use crate::work::Work;
 
 const PITCH_ALIGNMENT: usize = 512;
+const WRITE_COMBINED: u32 = 4;
 const REGISTER_IO_MEMORY: u32 = 4;
 
 /// The current context, for an allocation that needs no drain.
@@ -110,7 +111,14 @@ api! {
         require(flags <= 7 && bytes > 0)?;
         address.set_with(|| {
             let pages = Mapping::private(bytes)?;
-            Ok(own(&driver, context, pages.start as Address, bytes, Kind::Pinned { _pages: pages, flags }))
+            let aliases = (flags & WRITE_COMBINED != 0).then(|| Mapping::inaccessible(bytes)).transpose()?;
+            let alias = aliases.as_ref().map(|addresses| addresses.start as Address);
+            let address = own(&driver, context, pages.start as Address, bytes, Kind::Pinned { _pages: pages, flags, alias });
+            if let Some((alias, addresses)) = alias.zip(aliases) {
+                let of = driver.memory.starting_at(address)?;
+                own(&driver, context, alias, bytes, Kind::Alias { _addresses: addresses, of });
+            }
+            Ok(address)
         })
     }
 

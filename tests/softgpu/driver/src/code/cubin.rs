@@ -93,13 +93,21 @@ pub fn read(bytes: &[u8]) -> Option<Info> {
     let header = elf.elf_header();
     let shift = if header.e_ident.abi_version < 8 { 0 } else { 8 };
     let sm = header.e_flags.get(LittleEndian) >> shift & 0xFF;
+    // A linker keeps one for each input, with a number after the name. Only a lone one is a whole module.
+    let mut texts = elf
+        .sections()
+        .filter(|section| section.name().is_ok_and(|name| name.starts_with(".nv_debug_ptx_txt")));
     let lines = |text| String::from_utf8_lossy(text).replace('\0', "\n");
     Some(Info {
         sm,
         source_sm: cubin.source_sm().unwrap_or(sm),
         options: cubin.options().unwrap_or_default(),
         constant_bytes: size(".nv.constant3"),
-        embedded_ptx: data(".nv_debug_ptx_txt").map(lines),
+        embedded_ptx: texts
+            .next()
+            .filter(|_| texts.next().is_none())
+            .and_then(|text| text.data().ok())
+            .map(lines),
         kernels,
     })
 }

@@ -42,9 +42,15 @@ pub enum Kind {
         _pages: Mapping,
         is_variable: bool,
     },
+    /// Kernels reach write-combined memory only at another address, its `alias`.
     Pinned {
         _pages: Mapping,
         flags: u32,
+        alias: Option<Address>,
+    },
+    Alias {
+        _addresses: Mapping,
+        of: Arc<Allocation>,
     },
     Registered {
         flags: u32,
@@ -70,12 +76,22 @@ impl Allocation {
         match &self.kind {
             Kind::Device(block) | Kind::Variable(block) => block.backing(),
             Kind::Imported(import) => import.backing(),
+            Kind::Alias { of, .. } => of.backing(),
             _ => self.address as usize,
         }
     }
 
     pub fn is_pinned(&self) -> bool {
-        matches!(self.kind, Kind::Pinned { .. } | Kind::Registered { .. })
+        matches!(self.kind, Kind::Pinned { .. } | Kind::Alias { .. } | Kind::Registered { .. })
+    }
+
+    fn alias(&self) -> Option<Address> {
+        if let Kind::Pinned { alias, .. } = self.kind { alias } else { None }
+    }
+
+    /// Where host code reaches the byte at `address`.
+    pub fn on_host(&self, address: Address) -> Option<Address> {
+        self.is_on_host().then(|| self.backing() as Address + (address - self.address))
     }
 
     pub fn is_managed(&self) -> bool {
@@ -137,7 +153,10 @@ impl Memory {
     }
 
     pub fn remove(&self, address: Address) {
-        lock(&self.allocations).remove(&address);
+        let mut allocations = lock(&self.allocations);
+        if let Some(alias) = allocations.remove(&address).and_then(|removed| removed.alias()) {
+            allocations.remove(&alias);
+        }
         self.revoked();
     }
 
@@ -193,8 +212,16 @@ impl Space {
         had_access
     }
 
-    pub fn reaches(&self, allocation: &Allocation) -> bool {
+    /// Where its kernels reach the byte at `address`.
+    pub fn on_device(&self, allocation: &Allocation, address: Address) -> Option<Address> {
+        let start =
+            allocation.alias().or(self.reaches(allocation).then_some(allocation.address))?;
+        Some(start + (address - allocation.address))
+    }
+
+    fn reaches(&self, allocation: &Allocation) -> bool {
         match allocation.owner {
+            _ if allocation.alias().is_some() => false,
             _ if allocation.is_on_host() => true,
             Owner::Context(owner) => owner == self.context || lock(&self.peers).contains(&owner),
             Owner::Pool(pool) => {
