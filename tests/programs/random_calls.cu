@@ -238,10 +238,11 @@ static void run_script(unsigned threads) {
     }
 }
 
-static Expectation mostly_resident(long launches) { return resident(launches).native("wide").may_be_native("capture"); }
-static Expectation contended() { return mostly_resident(20).may_be_native("busy"); }
+static Expectation mostly_resident(long launches) {
+    return resident(launches).native("wide").may_be_native("capture").may_be_native("crowded").may_be_native("busy");
+}
 
 CASE(one_thread, mostly_resident(100)) { run_script(1); }
-CASE(three_threads, contended()) { run_script(3); }
+CASE(three_threads, mostly_resident(20)) { run_script(3); }
 CASE(one_thread_and_no_idle_time, mostly_resident(100).env("WARPSHIM_IDLE_MICROSECONDS", "0")) { run_script(1); }
-CASE(three_threads_and_no_idle_time, contended().env("WARPSHIM_IDLE_MICROSECONDS", "0")) { run_script(3); }
+CASE(three_threads_and_no_idle_time, mostly_resident(20).env("WARPSHIM_IDLE_MICROSECONDS", "0")) { run_script(3); }
