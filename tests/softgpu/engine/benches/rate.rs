@@ -13,7 +13,8 @@ const THREADS: u32 = 256;
 const ITERATIONS: u32 = 4000;
 
 /// Loop bodies in which every instruction is executed once by each warp.
-const WORKLOADS: [(&str, &str); 6] = [
+const WORKLOADS: [(&str, &str); 7] = [
+    ("polling", "nanosleep.u32 500; ld.volatile.shared.u32 %r1, [words];"),
     (
         "integer",
         "mad.lo.s32 %r1, %r1, 5, %t; shr.u32 %r2, %r1, 3; xor.b32 %r1, %r1, %r2; mul.wide.u32 %d0, %r1, 4; add.s64 %d1, %d1, %d0;",

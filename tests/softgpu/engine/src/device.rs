@@ -1,5 +1,6 @@
 //! A device as the host sees it: launches go in, and completions come back on its own thread.
 
+use std::mem::MaybeUninit;
 use std::sync::{Arc, Once};
 use std::time::Duration;
 
@@ -86,7 +87,7 @@ impl Device {
             // The host would wait for ever on a device whose thread has died.
             let run = || std::panic::catch_unwind(run).unwrap_or_else(|_| std::process::abort());
             let thread = std::thread::Builder::new().name("softgpu-device".to_owned());
-            thread.spawn(run).expect("the device needs a thread");
+            without_signals(|| thread.spawn(run)).expect("the device needs a thread");
         });
     }
 
@@ -110,5 +111,18 @@ impl Device {
 impl Drop for Device {
     fn drop(&mut self) {
         self.mailbox.post(Command::Stop);
+    }
+}
+
+/// A thread inherits the signal mask, and the device's must never take the program's signals.
+fn without_signals<T>(spawn: impl FnOnce() -> T) -> T {
+    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: each set is filled before it is read.
+    unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
+        let spawned = spawn();
+        libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut());
+        spawned
     }
 }

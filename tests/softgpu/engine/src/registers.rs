@@ -33,14 +33,29 @@ pub fn mask_where(test: impl Fn(usize) -> bool) -> Mask {
 }
 
 /// Copies `lanes` of `from`.
+#[inline]
 pub fn blend(into: &mut Row, from: &Row, lanes: Mask) {
-    *into = match lanes {
-        Mask::MAX => *from,
-        _ => from_fn(|lane| {
+    fn blend_some(into: &mut Row, from: &Row, lanes: Mask) {
+        for lane in 0..LANES {
             let chosen = u32::from(lanes & LANE_BITS[lane] != 0).wrapping_neg();
-            from[lane] & chosen | into[lane] & !chosen
-        }),
+            into[lane] = from[lane] & chosen | into[lane] & !chosen;
+        }
+    }
+    match lanes {
+        Mask::MAX => *into = *from,
+        1 => into[0] = from[0],
+        _ => blend_some(into, from, lanes),
+    }
+}
+
+/// The value of `row`, if it is the same in all of `lanes`.
+fn agreed(row: &Row, lanes: Mask) -> Option<u32> {
+    let first = row[lanes.trailing_zeros() as usize % LANES];
+    let same = match lanes {
+        Mask::MAX => row.iter().fold(0, |differing, value| differing | value ^ first) == 0,
+        _ => lanes.is_power_of_two() || lanes & mask_where(|lane| row[lane] != first) == 0,
     };
+    same.then_some(first)
 }
 
 /// A register by its position in its function's window. Past a value's width, a row holds anything.
@@ -84,6 +99,22 @@ impl Window<'_> {
         mask_where(|lane| row[lane] != 0)
     }
 
+    /// The value of `source`, if it is the same in all of `lanes`.
+    pub fn uniform(&self, source: Source, lanes: Mask) -> Option<u64> {
+        let half = |row: u32| agreed(&self.rows[row as usize], lanes).map(u64::from);
+        match source {
+            Source::Constant(value) => Some(value),
+            Source::Register(Register::Narrow(row)) => half(row),
+            Source::Register(Register::Wide(row)) => Some(half(row)? | half(row + 1)? << 32),
+            _ => agreed(&self.read(source), lanes).map(u64::from),
+        }
+    }
+
+    pub fn set_uniform(&mut self, target: Register, value: u64, lanes: Mask) {
+        self.write(target, &[value as u32; LANES], lanes);
+        self.write_high(target, &[(value >> 32) as u32; LANES], lanes);
+    }
+
     pub fn set_mask(&mut self, target: Register, value: Mask, lanes: Mask) {
         match target {
             Register::Predicate(index) => {
@@ -123,18 +154,23 @@ impl Window<'_> {
     }
 
     /// Leaves the upper half of a wide register alone.
+    #[inline]
     pub fn write(&mut self, target: Register, values: &Row, lanes: Mask) {
         match target {
             Register::Narrow(row) | Register::Wide(row) => {
                 blend(&mut self.rows[row as usize], values, lanes);
             }
-            Register::Predicate(_) => {
-                self.set_mask(target, mask_where(|lane| values[lane] & 1 != 0), lanes);
-            }
+            Register::Predicate(_) => self.write_predicate(target, values, lanes),
             Register::Sink => {}
         }
     }
 
+    #[inline(never)]
+    fn write_predicate(&mut self, target: Register, values: &Row, lanes: Mask) {
+        self.set_mask(target, mask_where(|lane| values[lane] & 1 != 0), lanes);
+    }
+
+    #[inline]
     pub fn write_high(&mut self, target: Register, values: &Row, lanes: Mask) {
         if let Register::Wide(row) = target {
             blend(&mut self.rows[row as usize + 1], values, lanes);

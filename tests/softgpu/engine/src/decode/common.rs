@@ -1,80 +1,16 @@
-//! The most frequent instructions, on whole rows so that the compiler vectorises them.
+//! The most frequent instructions, done a row at a time for speed.
 //! Each has the meaning that the general decoder would give it.
-
-use std::array::from_fn;
 
 use warpshim_ptx::syntax::Type;
 
 use super::operands::Decoder;
+use super::rows::{Input, Output, per_row};
 use crate::code::Compute;
-use crate::registers::{LANES, Mask, Register, Source, Window, mask_where};
-
-/// A type that rows are read as.
-pub trait Input: Copy + 'static {
-    /// How a literal operand is understood.
-    const TYPE: Type;
-    fn read(window: &Window, source: Source) -> [Self; LANES];
-}
-
-/// A type that rows are written from.
-pub trait Output: Copy + 'static {
-    fn write(window: &mut Window, target: Register, values: &[Self; LANES], lanes: Mask);
-}
-
-macro_rules! row_types {
-    ($($rust:ty, $ptx:ident: $read:ident $from_bits:expr, $write:ident $to_bits:expr;)*) => {$(
-        impl Input for $rust {
-            const TYPE: Type = Type::$ptx;
-
-            fn read(window: &Window, source: Source) -> [Self; LANES] {
-                let row = window.$read(source);
-                from_fn(|lane| $from_bits(row[lane]))
-            }
-        }
-
-        impl Output for $rust {
-            fn write(window: &mut Window, target: Register, values: &[Self; LANES], lanes: Mask) {
-                window.$write(target, &from_fn(|lane| $to_bits(values[lane])), lanes);
-            }
-        }
-    )*};
-}
-
-row_types! {
-    u32, U32: read u32::from, write u32::from;
-    i32, S32: read u32::cast_signed, write i32::cast_unsigned;
-    f32, F32: read f32::from_bits, write with_one_nan;
-    u64, U64: read_wide u64::from, write_wide u64::from;
-    i64, S64: read_wide u64::cast_signed, write_wide i64::cast_unsigned;
-    f64, F64: read_wide f64::from_bits, write_wide f64::to_bits;
-}
-
-fn with_one_nan(value: f32) -> u32 {
-    if value.is_nan() { 0x7fff_ffff } else { value.to_bits() }
-}
+use crate::registers::{Mask, Register};
 
 /// Like `<`, but -0 comes before 0.
 fn precedes(a: f32, b: f32) -> bool {
     (a < b) | ((a == b) & a.is_sign_negative() & b.is_sign_positive())
-}
-
-impl Output for bool {
-    fn write(window: &mut Window, target: Register, values: &[Self; LANES], lanes: Mask) {
-        window.set_mask(target, mask_where(|lane| values[lane]), lanes);
-    }
-}
-
-/// `compute` also sees the garbage of inactive lanes, so it must not panic.
-pub fn per_row<I: Input, O: Output, const N: usize>(
-    target: Register,
-    sources: [Source; N],
-    compute: impl Fn([I; N]) -> O + Send + Sync + 'static,
-) -> Compute {
-    Box::new(move |window, lanes| {
-        let inputs: [_; N] = from_fn(|input| I::read(window, sources[input]));
-        let results = from_fn(|lane| compute(from_fn(|input| inputs[input][lane])));
-        O::write(window, target, &results, lanes);
-    })
 }
 
 impl Decoder<'_> {
@@ -85,7 +21,7 @@ impl Decoder<'_> {
         // Only a conversion may have a register wider than its result, which it must then extend.
         let wide = |target: &Register| matches!(target, Register::Wide(_));
         let target = self.target().filter(|target| wide(target) == (size_of::<O>() == 8))?;
-        Some(per_row(target, self.sources(I::TYPE)?, compute))
+        per_row(target, self.sources(I::TYPE)?, compute)
     }
 
     fn masks<const N: usize>(&mut self, compute: fn([Mask; N]) -> Mask) -> Option<Compute> {
@@ -115,12 +51,16 @@ impl Decoder<'_> {
             ("setp", [relation, "s64"]) => self.ordered::<i64>(relation),
             ("setp", [relation, "u64" | "b64"]) => self.ordered::<u64>(relation),
             ("setp", [relation, "f32"]) => self.ordered::<f32>(relation),
+            ("setp", ["eq", "s16" | "u16" | "b16"]) => self.rows(|[a, b]: [u16; 2]| a == b),
+            ("setp", ["ne", "s16" | "u16" | "b16"]) => self.rows(|[a, b]: [u16; 2]| a != b),
+            ("and", ["b16"]) => self.common_32("and", "b32"),
             ("and", ["pred"]) => self.masks(|[a, b]| a & b),
             ("or", ["pred"]) => self.masks(|[a, b]| a | b),
             ("xor", ["pred"]) => self.masks(|[a, b]| a ^ b),
             ("not", ["pred"]) => self.masks(|[a]| !a),
             ("cvt", ["s64", "s32"]) => self.rows(|[a]: [i32; 1]| i64::from(a)),
             ("cvt", ["u64", "u32"]) => self.rows(|[a]: [u32; 1]| u64::from(a)),
+            ("cvt", ["u32", "u16"] | ["u16", "u32"]) => self.rows(|[a]: [u16; 1]| a),
             ("cvt", ["u32", "u64"]) => self.rows(|[a]: [u32; 1]| a),
             ("cvt", ["rn", "f32", "s32"]) => self.rows(|[a]: [i32; 1]| a as f32),
             ("cvt", ["rn", "f32", "u32"]) => self.rows(|[a]: [u32; 1]| a as f32),

@@ -8,9 +8,9 @@ use std::collections::{HashMap, HashSet};
 use warpshim_ptx::syntax::{Instruction, Operand, Type};
 
 use super::body::{Symbol, visit_names};
-use super::common::per_row;
 use super::operands::Decoder;
 use super::per_lane;
+use super::rows::per_row;
 use crate::code::Compute;
 use crate::registers::{Register, Source};
 
@@ -182,7 +182,7 @@ impl Decoder<'_> {
         Some(match ty {
             Type::F32 if plain => per_row(target, sources, move |[a, b, c]: [f32; 3]| {
                 (a * product_sign as f32).mul_add(b, c * addend_sign as f32)
-            }),
+            })?,
             _ => per_lane([target], sources, move |raw| {
                 let signed = |[a, b, c]: [f64; 3]| [a * product_sign, b, c * addend_sign];
                 [float.apply(raw, |terms| float.multiply_add(signed(terms)))]

@@ -13,6 +13,7 @@ mod integer;
 mod moves;
 mod operands;
 mod reach;
+mod rows;
 mod synchronise;
 
 use warpshim_ptx::syntax::{self, Item, Type};

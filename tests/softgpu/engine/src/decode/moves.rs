@@ -2,9 +2,9 @@
 
 use warpshim_ptx::syntax::{Operand, Type};
 
-use super::common::per_row;
 use super::operands::{Decoder, Location};
 use super::per_lane;
+use super::rows::per_row;
 use crate::code::{Action, Compute, Special, window};
 use crate::limits::{FIRST_SHARED_ADDRESS, THREADS_PER_SM, WARP_SIZE};
 use crate::registers::{Register, Source};
@@ -57,8 +57,8 @@ impl<'a> Decoder<'a> {
             (0, Register::Predicate(_)) => {
                 Box::new(move |window, lanes| window.set_mask(target, window.mask(source), lanes))
             }
-            (0, Register::Narrow(_)) => per_row(target, [source], |[a]: [u32; 1]| a),
-            _ => per_row(target, [source], move |[a]: [u64; 1]| a.wrapping_add(distance)),
+            (0, Register::Narrow(_)) => per_row(target, [source], |[a]: [u32; 1]| a)?,
+            _ => per_row(target, [source], move |[a]: [u64; 1]| a.wrapping_add(distance))?,
         }))
     }
 

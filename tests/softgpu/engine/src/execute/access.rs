@@ -1,23 +1,16 @@
-//! Loads, stores and atomics, in every space.
+//! Loads, stores and atomics, across the lanes of a warp.
 
 use std::array::from_fn;
 
 use super::interpret::Interpreter;
-use super::storage::FIRST_LOCAL_ADDRESS;
+use super::locate::Location;
 use super::warp::Path;
-use crate::code::{Address, Atomic, Space, Transfer, window};
+use crate::code::{Atomic, Space, Transfer};
 use crate::fault::{Fault, FaultKind};
-use crate::limits::FIRST_SHARED_ADDRESS;
-use crate::memory::{Freshness, Place};
-use crate::registers::{LANES, Mask, Register, Row, Source, WideRow, each, mask_where};
+use crate::memory::Freshness;
+use crate::registers::{LANES, Mask, Register, Row, Source, WideRow, each};
 
-/// Bytes that are known to be there.
-enum Location {
-    Global(Place),
-    Shared(usize),
-    Local(usize),
-    Parameter(usize),
-}
+const ROW_BYTES: usize = size_of::<Row>();
 
 /// Calls a method with the size of a transfer, in bytes and in words, as constants.
 macro_rules! by_size {
@@ -41,6 +34,8 @@ impl Interpreter<'_> {
         lanes: Mask,
     ) -> Result<(), Fault> {
         by_size!(self.load_sized(load, path, lanes))?;
+        self.shift.polls +=
+            u32::from(matches!(load.freshness, Freshness::Recent | Freshness::Latest));
         self.acquire(load.order);
         Ok(())
     }
@@ -60,16 +55,20 @@ impl Interpreter<'_> {
         path: &Path,
         lanes: Mask,
     ) -> Result<(), Fault> {
+        let (space, offset) = self.origin(load.address, path);
+        if let Some(base) = self.window(path).uniform(load.address.base, lanes) {
+            let first = lanes.trailing_zeros() as usize;
+            let location = self.locate(space, base.wrapping_add(offset), N, false, path, first)?;
+            if lanes.is_power_of_two() || !matches!(location, Location::Local(_)) {
+                let bytes: [u8; N] = self.read(location, load.freshness, first);
+                self.broadcast(load, &bytes, path, lanes);
+                return Ok(());
+            }
+        }
         let (space, addresses) = self.addresses(load.address, path);
-        let first = lanes.trailing_zeros() as usize;
         let mut rows = [[0; LANES]; WORDS];
-        let location = self.locate(space, addresses[first], N, false, path, first)?;
-        let strong = matches!(load.freshness, Freshness::Recent | Freshness::Latest);
-        self.shift.polls += u32::from(strong);
-        let uniform = lanes & mask_where(|lane| addresses[lane] != addresses[first]) == 0;
-        if uniform && !matches!(location, Location::Local(_)) {
-            let words = to_words::<N, WORDS>(self.read(location, load.freshness, first));
-            rows = words.map(|word| [word; LANES]);
+        if let Some(location) = self.whole_row::<N>(space, &addresses, false, path, lanes) {
+            rows[0] = to_words::<ROW_BYTES, LANES>(self.read(location, load.freshness, 0));
         } else {
             for lane in each(lanes) {
                 let location = self.locate(space, addresses[lane], N, false, path, lane)?;
@@ -97,6 +96,36 @@ impl Interpreter<'_> {
         Ok(())
     }
 
+    #[inline]
+    fn broadcast(&mut self, load: &Transfer<Register>, bytes: &[u8], path: &Path, lanes: Mask) {
+        let (mut window, spare) = (self.window(path), 64 - load.element_bytes * 8);
+        for (&target, element) in load.elements.iter().zip(bytes.chunks(load.element_bytes)) {
+            let value = from_little_endian(element);
+            let extended = ((value << spare) as i64 >> spare) as u64;
+            window.set_uniform(target, if load.signed { extended } else { value }, lanes);
+        }
+    }
+
+    /// Where the lanes' words lie, if they fill one aligned row, as in a coalesced access.
+    #[inline]
+    fn whole_row<const N: usize>(
+        &mut self,
+        space: Space,
+        addresses: &WideRow,
+        writing: bool,
+        path: &Path,
+        lanes: Mask,
+    ) -> Option<Location> {
+        let first = addresses[0];
+        let stray = |lane: usize| addresses[lane] ^ first.wrapping_add(lane as u64 * 4);
+        let fills = N == 4 && lanes == Mask::MAX && first.is_multiple_of(ROW_BYTES as u64);
+        if !fills || (0..LANES).fold(0, |strays, lane| strays | stray(lane)) != 0 {
+            return None;
+        }
+        let location = self.try_locate(space, first, ROW_BYTES, writing, path);
+        location.filter(|location| !matches!(location, Location::Local(_)))
+    }
+
     fn store_sized<const N: usize, const WORDS: usize>(
         &mut self,
         store: &Transfer<Source>,
@@ -119,23 +148,15 @@ impl Interpreter<'_> {
                 rows[word + 1] = window.read_high(source);
             }
         }
+        if let Some(location) = self.whole_row::<N>(space, &addresses, true, path, lanes) {
+            self.write::<ROW_BYTES>(location, bytemuck::cast(rows[0]), 0);
+            return Ok(());
+        }
         for lane in each(lanes) {
             let words: [_; WORDS] = from_fn(|word| rows[word][lane].to_le_bytes());
-            let bytes: [u8; N] =
-                *words.as_flattened().first_chunk().expect("the words hold N bytes");
-            match self.locate(space, addresses[lane], N, true, path, lane)? {
-                Location::Global(place) => self.machine.memory.store(self.shift.sm, place, bytes),
-                Location::Shared(at) => self.shared()[at..at + N].copy_from_slice(&bytes),
-                Location::Local(at) => {
-                    for (word, part) in bytes.chunks(4).enumerate() {
-                        let cell = bytemuck::bytes_of_mut(
-                            &mut self.warp.storage.local[at / 4 + word][lane],
-                        );
-                        cell[at % 4..][..part.len()].copy_from_slice(part);
-                    }
-                }
-                Location::Parameter(_) => unreachable!("parameters are never located for writing"),
-            }
+            let bytes = *words.as_flattened().first_chunk().expect("the words hold N bytes");
+            let location = self.locate(space, addresses[lane], N, true, path, lane)?;
+            self.write::<N>(location, bytes, lane);
         }
         Ok(())
     }
@@ -158,8 +179,7 @@ impl Interpreter<'_> {
                     Location::Shared(at) => {
                         let update = atomic.shared_update.as_ref().unwrap_or(&atomic.update);
                         let cell = &mut self.shared()[at..at + atomic.bytes];
-                        let old =
-                            cell.iter().rev().fold(0, |old, &byte| old << 8 | u64::from(byte));
+                        let old = from_little_endian(cell);
                         cell.copy_from_slice(&update(old, operands).to_le_bytes()[..atomic.bytes]);
                         old
                     }
@@ -177,107 +197,10 @@ impl Interpreter<'_> {
         self.acquire(atomic.order);
         Ok(())
     }
+}
 
-    /// A weak load by one lane from a generic address.
-    pub fn peek<const N: usize>(
-        &mut self,
-        address: u64,
-        path: &Path,
-        lane: usize,
-    ) -> Result<[u8; N], Fault> {
-        self.refresh_mappings();
-        let location = self.locate(Space::Generic, address, N, false, path, lane)?;
-        Ok(self.read(location, Freshness::Acquired, lane))
-    }
-
-    fn shared(&mut self) -> &mut [u8] {
-        bytemuck::cast_slice_mut(&mut self.block.shared)
-    }
-
-    fn refresh_mappings(&mut self) {
-        self.grid.mappings.refresh(|| self.machine.memory.write_all_back());
-    }
-
-    fn addresses(&mut self, address: Address, path: &Path) -> (Space, WideRow) {
-        let Address { space, base, mut offset } = address;
-        match space {
-            Space::Frame => offset = offset.wrapping_add(path.frame.local_start.into()),
-            Space::Global | Space::Generic => self.refresh_mappings(),
-            Space::Shared | Space::Local => {}
-        }
-        let bases = self.window(path).read_wide(base);
-        (space, from_fn(|lane| bases[lane].wrapping_add(offset)))
-    }
-
-    #[inline(always)]
-    fn locate(
-        &mut self,
-        space: Space,
-        address: u64,
-        bytes: usize,
-        writing: bool,
-        path: &Path,
-        lane: usize,
-    ) -> Result<Location, Fault> {
-        // Addresses in the small spaces have 32 bits.
-        let (start, at) = (address & !(window::BYTES - 1), address as u32 as usize);
-        let within = |first: u32, end: usize| at >= first as usize && at + bytes <= end;
-        let location = match (space, start) {
-            (Space::Shared, _) | (Space::Generic, window::SHARED) => {
-                within(FIRST_SHARED_ADDRESS, self.block.shared_bytes)
-                    .then_some(Location::Shared(at))
-            }
-            (Space::Local | Space::Frame, _) | (Space::Generic, window::LOCAL) => {
-                within(FIRST_LOCAL_ADDRESS, path.frame.local_end as usize)
-                    .then_some(Location::Local(at))
-            }
-            (_, window::PARAMETERS) if !writing => {
-                within(0, self.grid.launch.parameters.len()).then_some(Location::Parameter(at))
-            }
-            _ => self.grid.mappings.place(address, bytes, writing).map(Location::Global),
-        };
-        match location {
-            _ if at & (bytes - 1) != 0 => {
-                Err(self.bad_access(FaultKind::MisalignedAddress, address, bytes, lane))
-            }
-            Some(location) => Ok(location),
-            None => Err(self.bad_access(FaultKind::IllegalAddress, address, bytes, lane)),
-        }
-    }
-
-    #[cold]
-    fn bad_access(&mut self, kind: FaultKind, address: u64, bytes: usize, lane: usize) -> Fault {
-        self.culprit = Some(lane);
-        let what = if kind == FaultKind::MisalignedAddress { "misaligned" } else { "illegal" };
-        kind.because(format!("{what} {bytes}-byte access at {address:#x}"))
-    }
-
-    #[inline(always)]
-    fn read<const N: usize>(
-        &mut self,
-        location: Location,
-        freshness: Freshness,
-        lane: usize,
-    ) -> [u8; N] {
-        let from = |bytes: &[u8]| *bytes.first_chunk().expect("the bytes were located");
-        match location {
-            Location::Global(place) => {
-                let view =
-                    if freshness == Freshness::AtLaunch { self.grid.view } else { self.warp.view };
-                self.machine.memory.load(self.shift.sm, place, freshness, view)
-            }
-            Location::Shared(at) => from(&self.shared()[at..]),
-            Location::Parameter(at) => from(&self.grid.launch.parameters[at..]),
-            Location::Local(at) => {
-                let mut bytes = [0; N];
-                for (word, part) in bytes.chunks_mut(4).enumerate() {
-                    let cell = self.warp.storage.local[at / 4 + word][lane] >> (at % 4 * 8);
-                    part.copy_from_slice(&cell.to_le_bytes()[..part.len()]);
-                }
-                bytes
-            }
-        }
-    }
+fn from_little_endian(bytes: &[u8]) -> u64 {
+    bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte))
 }
 
 #[inline(always)]

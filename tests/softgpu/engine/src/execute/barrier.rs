@@ -6,7 +6,7 @@ use crate::code::{Action, Code, Role, Tally};
 use crate::fault::{Fault, FaultKind};
 use crate::limits::{BARRIERS_PER_BLOCK, WARP_SIZE};
 use crate::memory::View;
-use crate::registers::{LANES, Mask, each, mask_where};
+use crate::registers::{Mask, each};
 
 /// What all threads that meet at a barrier must agree on.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -44,11 +44,7 @@ impl Warp {
                 return illegal("only part of the warp came to an aligned barrier");
             }
             let window = self.storage.window(&path.frame);
-            let uniform = |source| {
-                let row = window.read(source);
-                let value = row[path.lanes.trailing_zeros() as usize];
-                (path.lanes & mask_where(|lane| row[lane] != value) == 0).then_some(value)
-            };
+            let uniform = |source| window.uniform(source, path.lanes).map(|value| value as u32);
             let mut tally = None;
             if let Role::Reduce { tally: kind, vote, .. } = barrier.role {
                 (tally, ayes) = (Some(kind), ayes + (window.mask(vote) & path.lanes).count_ones());
@@ -87,7 +83,7 @@ impl Warp {
                     Tally::All => (ayes == voters).into(),
                     Tally::Any => (ayes != 0).into(),
                 };
-                storage.window(&path.frame).write(target, &[result; LANES], path.lanes);
+                storage.window(&path.frame).set_uniform(target, result.into(), path.lanes);
             }
         });
     }

@@ -140,6 +140,9 @@ impl Interpreter<'_> {
 
     /// The first lane's value. Lanes with another stay behind, to execute the instruction later.
     pub fn agree_on(&mut self, source: Source, path: &mut Path) -> u64 {
+        if let Some(value) = self.window(path).uniform(source, path.lanes) {
+            return value;
+        }
         let values = self.window(path).read_wide(source);
         let value = values[path.lanes.trailing_zeros() as usize];
         let others: Mask = path.lanes & mask_where(|lane| values[lane] != value);

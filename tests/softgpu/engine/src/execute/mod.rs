@@ -6,6 +6,7 @@ mod block;
 mod call;
 mod collective;
 mod interpret;
+mod locate;
 mod print;
 mod special;
 mod storage;

@@ -78,7 +78,7 @@ impl Line {
         for offset in (range.start & !7..range.end).step_by(8) {
             let word = atomic!(AtomicU64, self.tag + offset).load(Acquire).to_le_bytes();
             let bytes = &mut self.bytes[offset..offset + 8];
-            match (self.dirty >> offset) as u8 {
+            match self.dirty.to_le_bytes()[offset / 8] {
                 0 => bytes.copy_from_slice(&word),
                 dirty => {
                     (0..8).filter(|at| dirty >> at & 1 == 0).for_each(|at| bytes[at] = word[at])
@@ -89,6 +89,12 @@ impl Line {
 
     /// Writes in the largest aligned pieces, so that no store is seen in part.
     pub fn write_back(&mut self) {
+        if self.dirty == u128::MAX {
+            for (index, word) in self.bytes.as_chunks().0.iter().enumerate() {
+                atomic!(AtomicU64, self.tag + index * 8).store(u64::from_le_bytes(*word), Release);
+            }
+            self.dirty = 0;
+        }
         while self.dirty != 0 {
             let offset = self.dirty.trailing_zeros() as usize;
             let run = (self.dirty >> offset).trailing_ones();

@@ -169,7 +169,7 @@ impl Memory {
         }
         let line = &mut self.sms[sm].lines[slot];
         line.bytes[place.offset()..][..N].copy_from_slice(&bytes);
-        line.dirty |= ((1 << N) - 1) << place.offset();
+        line.dirty |= u128::MAX >> (LINE_BYTES - N) << place.offset();
     }
 
     /// An atomic operation, which goes straight to memory. Gives the old value.

@@ -43,6 +43,17 @@ fn vectors_and_small_types_keep_their_bytes_in_every_space() {
 }
 
 #[test]
+fn a_coalesced_access_equals_one_made_lane_by_lane() {
+    let body = "xor.b64 %d0, %own, 4; st.global.u32 [%own], %t; bar.sync 0;
+        ld.global.u32 %r1, [%d0]; st.global.u32 [%d0+1024], %r1; bar.sync 0;
+        ld.global.u32 %r0, [%own+1024]; mad.lo.u32 %r0, %r0, 1000, %r1;";
+    check("", body, 64, |t| t * 1000 + (t ^ 1));
+    let past_the_end = ".shared .align 128 .u32 row[28]; mov.u32 %r1, row;
+        mad.lo.u32 %r1, %t, 4, %r1; st.shared.u32 [%r1], 0;";
+    assert!(fault("", past_the_end, 32).message.contains("thread: [28,0,0]"));
+}
+
+#[test]
 fn bad_accesses_fault() {
     let cases = [
         ("ld.global.u32 %r0, [0];", FaultKind::IllegalAddress),
