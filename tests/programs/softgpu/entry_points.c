@@ -21,7 +21,8 @@ int main(int count, char **names) {
                 if (function) dladdr(function, &found);
                 if (function && !strstr(found.dli_fname, "libcuda.so")) return 1;
                 snprintf(answer, sizeof answer, "%d %d %s", status, outcome, found.dli_sname);
-                if (strcmp(answer, last) != 0) printf("%s flags %lu from %d: %s\n", names[name], flags, version, answer);
+                if (strcmp(answer, last) == 0) continue;
+                printf("%s flags %lu from %d: %s\n", names[name], flags, version, answer);
                 strcpy(last, answer);
             }
         }

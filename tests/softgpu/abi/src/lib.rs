@@ -47,10 +47,17 @@ pub fn require(valid: bool) -> Result {
 #[macro_export]
 macro_rules! api {
     () => {};
-    (fn $($legacy:ident / $per_thread:ident)|+ [$null:ident] $arguments:tt $body:block $($rest:tt)*) => {
+    (fn $($legacy:ident / $per_thread:ident)|+ [$null:ident]
+        $arguments:tt $body:block $($rest:tt)*) => {
         $(
-            $crate::api!(@export $legacy $arguments { let $null = $crate::NullStream::Legacy; $body });
-            $crate::api!(@export $per_thread $arguments { let $null = $crate::NullStream::PerThread; $body });
+            $crate::api!(@export $legacy $arguments {
+                let $null = $crate::NullStream::Legacy;
+                $body
+            });
+            $crate::api!(@export $per_thread $arguments {
+                let $null = $crate::NullStream::PerThread;
+                $body
+            });
         )+
         $crate::api!($($rest)*);
     };
@@ -73,8 +80,8 @@ macro_rules! api {
 /// that stream as an `Option`.
 #[macro_export]
 macro_rules! with_async {
-    ($(fn $now:ident / $now_twin:ident | $queued:ident / $queued_twin:ident [$null:ident, $stream:ident]
-        ($($argument:ident: $type:ty),*) $body:block)*) => {$(
+    ($(fn $now:ident / $now_twin:ident | $queued:ident / $queued_twin:ident
+        [$null:ident, $stream:ident] ($($argument:ident: $type:ty),* $(,)?) $body:block)*) => {$(
         $crate::api! {
             fn $now / $now_twin [$null]($($argument: $type),*) {
                 let $stream = None;

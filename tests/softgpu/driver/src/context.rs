@@ -28,7 +28,7 @@ pub struct Context {
     pub legacy_stream: Handle,
     /// Per-thread default streams, by thread.
     pub thread_streams: HashMap<u64, Handle>,
-    /// By stream id, each blocking stream's last work, if the legacy stream has not yet followed it.
+    /// By stream id, each blocking stream's last work, until the legacy stream follows it.
     pub blocking_tails: HashMap<u64, Ticket>,
     /// The last work in each hardware queue.
     pub connections: Vec<Ticket>,

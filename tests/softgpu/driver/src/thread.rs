@@ -67,7 +67,7 @@ extern "C" fn at_thread_exit(id: *mut c_void) {
     }
 }
 
-/// A key's destructor, unlike a thread-local's, does not run ahead of the main thread's exit handlers.
+/// A key's destructor, unlike a thread-local's, does not run ahead of the exit handlers.
 fn clean_up_at_exit() {
     static KEY: OnceLock<libc::pthread_key_t> = OnceLock::new();
     let key = KEY.get_or_init(|| {

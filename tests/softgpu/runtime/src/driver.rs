@@ -86,12 +86,13 @@ macro_rules! forward {
     ($prepare:path; $(fn $name:ident $(/ $twin:ident)? ($($arguments:tt)*) = $target:ident;)*) => {
         $(forward!(@one $prepare; $name $($twin)?; ($($arguments)*) $target);)*
     };
-    (@one $prepare:path; $name:ident; ($($argument:ident: $type:ty),*) $target:ident) => {
+    (@one $prepare:path; $name:ident; ($($argument:ident: $type:ty),* $(,)?) $target:ident) => {
         softgpu_abi::api! {
             fn $name($($argument: $type),*) { $prepare()?; driver!($target($($argument),*)) }
         }
     };
-    (@one $prepare:path; $name:ident $twin:ident; ($($argument:ident: $type:ty),*) $target:ident) => {
+    (@one $prepare:path; $name:ident $twin:ident;
+        ($($argument:ident: $type:ty),* $(,)?) $target:ident) => {
         softgpu_abi::api! {
             fn $name / $twin [null]($($argument: $type),*) {
                 $prepare()?;

@@ -76,21 +76,24 @@ api! {
         status.set(capture_info(stream, null)?.status)
     }
 
-    fn cuStreamGetCaptureInfo / cuStreamGetCaptureInfo_ptsz [null](stream: Handle, status: Out<u32>, id: Out<u64>) {
+    fn cuStreamGetCaptureInfo / cuStreamGetCaptureInfo_ptsz [null](
+        stream: Handle, status: Out<u32>, id: Out<u64>,
+    ) {
         let info = capture_info(stream, null)?;
         id.set_if_wanted(info.id);
         status.set(info.status)
     }
 
     fn cuStreamGetCaptureInfo_v2 / cuStreamGetCaptureInfo_v2_ptsz [null](
-        stream: Handle, status: Out<u32>, id: Out<u64>, graph: Out<Handle>, nodes: Out<usize>, count: Out<usize>,
+        stream: Handle, status: Out<u32>, id: Out<u64>, graph: Out<Handle>, nodes: Out<usize>,
+        count: Out<usize>,
     ) {
         capture_info(stream, null)?.tell(status, id, graph, nodes, count)
     }
 
     fn cuStreamGetCaptureInfo_v3 / cuStreamGetCaptureInfo_v3_ptsz [null](
-        stream: Handle, status: Out<u32>, id: Out<u64>, graph: Out<Handle>, nodes: Out<usize>, edges: usize,
-        count: Out<usize>,
+        stream: Handle, status: Out<u32>, id: Out<u64>, graph: Out<Handle>, nodes: Out<usize>,
+        edges: usize, count: Out<usize>,
     ) {
         if edges != 0 {
             return Err(unsupported("asking for a capture's edge data"));

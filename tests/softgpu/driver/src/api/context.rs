@@ -83,7 +83,9 @@ api! {
         })
     }
 
-    fn cuCtxCreate_v3(out: Out<Handle>, _affinities: usize, affinity_count: i32, flags: u32, device: i32) {
+    fn cuCtxCreate_v3(
+        out: Out<Handle>, _affinities: usize, affinity_count: i32, flags: u32, device: i32,
+    ) {
         if affinity_count != 0 {
             return Err(unsupported("a context with an execution affinity"));
         }
@@ -92,8 +94,12 @@ api! {
 
     fn cuCtxCreate_v4(out: Out<Handle>, parameters: In<CreateParameters>, flags: u32, device: i32) {
         match parameters.get() {
-            Ok(CreateParameters { graphics: 1.., .. }) => Err(unsupported("a context shared with graphics")),
-            Ok(given) => cuCtxCreate_v3(out, given.affinities, given.affinity_count, flags, device).result(),
+            Ok(CreateParameters { graphics: 1.., .. }) => {
+                Err(unsupported("a context shared with graphics"))
+            }
+            Ok(given) => {
+                cuCtxCreate_v3(out, given.affinities, given.affinity_count, flags, device).result()
+            }
             Err(_) => cuCtxCreate_v2(out, flags, device).result(),
         }
     }
@@ -207,7 +213,9 @@ api! {
         let context = driver.current()?;
         require(flags == 0)?;
         match (driver.context(peer)?.device, &driver.contexts[context]) {
-            (peer, own) if !machine().are_peers(own.device, peer) => Err(Status::PEER_ACCESS_UNSUPPORTED),
+            (peer, own) if !machine().are_peers(own.device, peer) => {
+                Err(Status::PEER_ACCESS_UNSUPPORTED)
+            }
             (_, own) if own.space.grant(peer) => Ok(()),
             _ => Err(Status::PEER_ACCESS_ALREADY_ENABLED),
         }
@@ -217,7 +225,11 @@ api! {
         let mut driver = driver()?;
         let context = driver.current_drained()?;
         driver.context(peer)?;
-        if driver.contexts[context].space.revoke(peer) { Ok(()) } else { Err(Status::PEER_ACCESS_NOT_ENABLED) }
+        if driver.contexts[context].space.revoke(peer) {
+            Ok(())
+        } else {
+            Err(Status::PEER_ACCESS_NOT_ENABLED)
+        }
     }
 
     // With no profiler attached, the real ones do nothing either.

@@ -121,7 +121,7 @@ fn copy(null: NullStream, queued: Queued, copy: Copy3d) -> Result {
     if waits { driver.wait(context, &[ticket]) } else { Ok(()) }
 }
 
-/// Without `Async`, a peer copy is ordered with the work of both contexts, as well as the current one.
+/// Without `Async`, a peer copy is ordered with both contexts' work, and the current one's.
 fn peer_copy(null: NullStream, queued: Queued, contexts: [Handle; 2], between: Copy3d) -> Result {
     let (mut driver, stream) = on_stream(queued.unwrap_or(0), null)?;
     let mut others = Vec::new();
@@ -146,50 +146,56 @@ fn peer_copy(null: NullStream, queued: Queued, contexts: [Handle; 2], between: C
 
 with_async! {
     fn cuMemcpy / cuMemcpy_ptds | cuMemcpyAsync / cuMemcpyAsync_ptsz [null, queued](
-        to: Address, from: Address, bytes: usize
+        to: Address, from: Address, bytes: usize,
     ) {
         copy(null, queued, line((to, MEMORY_UNIFIED), (from, MEMORY_UNIFIED), bytes))
     }
 
-    fn cuMemcpyHtoD_v2 / cuMemcpyHtoD_v2_ptds | cuMemcpyHtoDAsync_v2 / cuMemcpyHtoDAsync_v2_ptsz [null, queued](
-        to: Address, from: Address, bytes: usize
+    fn cuMemcpyHtoD_v2 / cuMemcpyHtoD_v2_ptds
+    | cuMemcpyHtoDAsync_v2 / cuMemcpyHtoDAsync_v2_ptsz [null, queued](
+        to: Address, from: Address, bytes: usize,
     ) {
         copy(null, queued, line((to, MEMORY_DEVICE), (from, MEMORY_HOST), bytes))
     }
 
-    fn cuMemcpyDtoH_v2 / cuMemcpyDtoH_v2_ptds | cuMemcpyDtoHAsync_v2 / cuMemcpyDtoHAsync_v2_ptsz [null, queued](
-        to: Address, from: Address, bytes: usize
+    fn cuMemcpyDtoH_v2 / cuMemcpyDtoH_v2_ptds
+    | cuMemcpyDtoHAsync_v2 / cuMemcpyDtoHAsync_v2_ptsz [null, queued](
+        to: Address, from: Address, bytes: usize,
     ) {
         copy(null, queued, line((to, MEMORY_HOST), (from, MEMORY_DEVICE), bytes))
     }
 
-    fn cuMemcpyDtoD_v2 / cuMemcpyDtoD_v2_ptds | cuMemcpyDtoDAsync_v2 / cuMemcpyDtoDAsync_v2_ptsz [null, queued](
-        to: Address, from: Address, bytes: usize
+    fn cuMemcpyDtoD_v2 / cuMemcpyDtoD_v2_ptds
+    | cuMemcpyDtoDAsync_v2 / cuMemcpyDtoDAsync_v2_ptsz [null, queued](
+        to: Address, from: Address, bytes: usize,
     ) {
         copy(null, queued, line((to, MEMORY_DEVICE), (from, MEMORY_DEVICE), bytes))
     }
 
-    fn cuMemcpyPeer / cuMemcpyPeer_ptds | cuMemcpyPeerAsync / cuMemcpyPeerAsync_ptsz [null, queued](
-        to: Address, to_context: Handle, from: Address, from_context: Handle, bytes: usize
+    fn cuMemcpyPeer / cuMemcpyPeer_ptds
+    | cuMemcpyPeerAsync / cuMemcpyPeerAsync_ptsz [null, queued](
+        to: Address, to_context: Handle, from: Address, from_context: Handle, bytes: usize,
     ) {
-        peer_copy(null, queued, [to_context, from_context], line((to, MEMORY_DEVICE), (from, MEMORY_DEVICE), bytes))
+        peer_copy(
+            null,
+            queued,
+            [to_context, from_context],
+            line((to, MEMORY_DEVICE), (from, MEMORY_DEVICE), bytes),
+        )
     }
 
-    fn cuMemcpy2D_v2 / cuMemcpy2D_v2_ptds | cuMemcpy2DAsync_v2 / cuMemcpy2DAsync_v2_ptsz [null, queued](
-        between: In<Copy2d>
-    ) {
+    fn cuMemcpy2D_v2 / cuMemcpy2D_v2_ptds
+    | cuMemcpy2DAsync_v2 / cuMemcpy2DAsync_v2_ptsz [null, queued](between: In<Copy2d>) {
         copy(null, queued, rectangle(between.get()?))
     }
 
-    fn cuMemcpy3D_v2 / cuMemcpy3D_v2_ptds | cuMemcpy3DAsync_v2 / cuMemcpy3DAsync_v2_ptsz [null, queued](
-        between: In<Copy3d>
-    ) {
+    fn cuMemcpy3D_v2 / cuMemcpy3D_v2_ptds
+    | cuMemcpy3DAsync_v2 / cuMemcpy3DAsync_v2_ptsz [null, queued](between: In<Copy3d>) {
         copy(null, queued, between.get()?)
     }
 
-    fn cuMemcpy3DPeer / cuMemcpy3DPeer_ptds | cuMemcpy3DPeerAsync / cuMemcpy3DPeerAsync_ptsz [null, queued](
-        between: In<Copy3d>
-    ) {
+    fn cuMemcpy3DPeer / cuMemcpy3DPeer_ptds
+    | cuMemcpy3DPeerAsync / cuMemcpy3DPeerAsync_ptsz [null, queued](between: In<Copy3d>) {
         let between = between.get()?;
         peer_copy(null, queued, [between.to.context, between.from.context], between)
     }

@@ -93,7 +93,9 @@ api! {
         function.set(find(name, version, flags)?.map_err(|_| Status::NOT_FOUND)?)
     }
 
-    fn cuGetProcAddress_v2(name: Text, function: Out<usize>, version: i32, flags: u64, outcome: Out<u32>) {
+    fn cuGetProcAddress_v2(
+        name: Text, function: Out<usize>, version: i32, flags: u64, outcome: Out<u32>,
+    ) {
         let found = find(name, version, flags)?;
         outcome.set_if_wanted(found.err().unwrap_or(FOUND));
         function.set(found.unwrap_or(0))

@@ -46,38 +46,44 @@ fn fill<T: Into<u32>>(
 }
 
 with_async! {
-    fn cuMemsetD8_v2 / cuMemsetD8_v2_ptds | cuMemsetD8Async / cuMemsetD8Async_ptsz [null, queued](
-        address: Address, value: u8, count: usize
+    fn cuMemsetD8_v2 / cuMemsetD8_v2_ptds
+    | cuMemsetD8Async / cuMemsetD8Async_ptsz [null, queued](
+        address: Address, value: u8, count: usize,
     ) {
         fill(null, queued, (address, 0), value, (count, 1))
     }
 
-    fn cuMemsetD16_v2 / cuMemsetD16_v2_ptds | cuMemsetD16Async / cuMemsetD16Async_ptsz [null, queued](
-        address: Address, value: u16, count: usize
+    fn cuMemsetD16_v2 / cuMemsetD16_v2_ptds
+    | cuMemsetD16Async / cuMemsetD16Async_ptsz [null, queued](
+        address: Address, value: u16, count: usize,
     ) {
         fill(null, queued, (address, 0), value, (count, 1))
     }
 
-    fn cuMemsetD32_v2 / cuMemsetD32_v2_ptds | cuMemsetD32Async / cuMemsetD32Async_ptsz [null, queued](
-        address: Address, value: u32, count: usize
+    fn cuMemsetD32_v2 / cuMemsetD32_v2_ptds
+    | cuMemsetD32Async / cuMemsetD32Async_ptsz [null, queued](
+        address: Address, value: u32, count: usize,
     ) {
         fill(null, queued, (address, 0), value, (count, 1))
     }
 
-    fn cuMemsetD2D8_v2 / cuMemsetD2D8_v2_ptds | cuMemsetD2D8Async / cuMemsetD2D8Async_ptsz [null, queued](
-        address: Address, pitch: usize, value: u8, width: usize, height: usize
+    fn cuMemsetD2D8_v2 / cuMemsetD2D8_v2_ptds
+    | cuMemsetD2D8Async / cuMemsetD2D8Async_ptsz [null, queued](
+        address: Address, pitch: usize, value: u8, width: usize, height: usize,
     ) {
         fill(null, queued, (address, pitch), value, (width, height))
     }
 
-    fn cuMemsetD2D16_v2 / cuMemsetD2D16_v2_ptds | cuMemsetD2D16Async / cuMemsetD2D16Async_ptsz [null, queued](
-        address: Address, pitch: usize, value: u16, width: usize, height: usize
+    fn cuMemsetD2D16_v2 / cuMemsetD2D16_v2_ptds
+    | cuMemsetD2D16Async / cuMemsetD2D16Async_ptsz [null, queued](
+        address: Address, pitch: usize, value: u16, width: usize, height: usize,
     ) {
         fill(null, queued, (address, pitch), value, (width, height))
     }
 
-    fn cuMemsetD2D32_v2 / cuMemsetD2D32_v2_ptds | cuMemsetD2D32Async / cuMemsetD2D32Async_ptsz [null, queued](
-        address: Address, pitch: usize, value: u32, width: usize, height: usize
+    fn cuMemsetD2D32_v2 / cuMemsetD2D32_v2_ptds
+    | cuMemsetD2D32Async / cuMemsetD2D32Async_ptsz [null, queued](
+        address: Address, pitch: usize, value: u32, width: usize, height: usize,
     ) {
         fill(null, queued, (address, pitch), value, (width, height))
     }

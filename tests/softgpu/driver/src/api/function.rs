@@ -80,7 +80,9 @@ api! {
         on_function(function).map(drop)
     }
 
-    fn cuOccupancyMaxActiveBlocksPerMultiprocessor(blocks: Out<u32>, function: Handle, threads: i32, shared_bytes: usize) {
+    fn cuOccupancyMaxActiveBlocksPerMultiprocessor(
+        blocks: Out<u32>, function: Handle, threads: i32, shared_bytes: usize,
+    ) {
         let (facts, settings) = facts(function)?;
         require(threads > 0)?;
         blocks.set(facts.blocks_per_sm(settings, threads as u32, shared_bytes))
@@ -90,38 +92,47 @@ api! {
         blocks: Out<u32>, function: Handle, threads: i32, shared_bytes: usize, flags: u32,
     ) {
         require(flags <= 1)?;
-        cuOccupancyMaxActiveBlocksPerMultiprocessor(blocks, function, threads, shared_bytes).result()
+        cuOccupancyMaxActiveBlocksPerMultiprocessor(blocks, function, threads, shared_bytes)
+            .result()
     }
 
     fn cuOccupancyMaxPotentialBlockSize(
-        grid: Out<u32>, block: Out<u32>, function: Handle, shared_for: SharedBytesFor, shared_bytes: usize, limit: i32,
+        grid: Out<u32>, block: Out<u32>, function: Handle, shared_for: SharedBytesFor,
+        shared_bytes: usize, limit: i32,
     ) {
         let (facts, settings) = facts(function)?;
         require(limit >= 0)?;
-        let most = if limit == 0 { facts.max_threads() } else { facts.max_threads().min(limit as u32) };
+        let most =
+            if limit == 0 { facts.max_threads() } else { facts.max_threads().min(limit as u32) };
         let sizes = (1..=most.div_ceil(WARP_SIZE)).map(|warps| most.min(warps * WARP_SIZE));
         let fitting = sizes.map(|threads| {
             let shared_bytes = shared_for.map_or(shared_bytes, |shared_for| shared_for(threads));
             (facts.blocks_per_sm(settings, threads, shared_bytes), threads)
         });
-        let best = fitting.filter(|(blocks, _)| *blocks > 0).max_by_key(|(blocks, threads)| blocks * threads);
+        let best = fitting
+            .filter(|(blocks, _)| *blocks > 0)
+            .max_by_key(|(blocks, threads)| blocks * threads);
         let (blocks, threads) = best.unwrap_or_default();
         grid.set(blocks * sm_count())?;
         block.set(threads)
     }
 
     fn cuOccupancyMaxPotentialBlockSizeWithFlags(
-        grid: Out<u32>, block: Out<u32>, function: Handle, shared_for: SharedBytesFor, shared_bytes: usize, limit: i32,
-        flags: u32,
+        grid: Out<u32>, block: Out<u32>, function: Handle, shared_for: SharedBytesFor,
+        shared_bytes: usize, limit: i32, flags: u32,
     ) {
         require(flags <= 1)?;
-        cuOccupancyMaxPotentialBlockSize(grid, block, function, shared_for, shared_bytes, limit).result()
+        cuOccupancyMaxPotentialBlockSize(grid, block, function, shared_for, shared_bytes, limit)
+            .result()
     }
 
-    fn cuOccupancyAvailableDynamicSMemPerBlock(bytes: Out<usize>, function: Handle, blocks: i32, threads: i32) {
+    fn cuOccupancyAvailableDynamicSMemPerBlock(
+        bytes: Out<usize>, function: Handle, blocks: i32, threads: i32,
+    ) {
         let (facts, settings) = facts(function)?;
         require(blocks > 0 && threads > 0)?;
-        let fits = |&bytes: &usize| facts.blocks_per_sm(settings, threads as u32, bytes) >= blocks as u32;
+        let fits =
+            |&bytes: &usize| facts.blocks_per_sm(settings, threads as u32, bytes) >= blocks as u32;
         let most = (0..=facts.max_dynamic_shared(settings) as usize).rev().find(fits);
         bytes.set(most.ok_or(Status::INVALID_VALUE)?)
     }

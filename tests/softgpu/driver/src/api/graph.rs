@@ -68,23 +68,37 @@ api! {
         driver()?.destroy_graph(graph)
     }
 
-    fn cuGraphAddKernelNode(node: Out<Handle>, graph: Handle, after: In<Handle>, count: usize, call: In<KernelCall>) {
-        add((node, graph, after, count), |driver| kernel(driver, KernelNode { call: call.get()?, kernel: 0, context: 0 }))
+    fn cuGraphAddKernelNode(
+        node: Out<Handle>, graph: Handle, after: In<Handle>, count: usize, call: In<KernelCall>,
+    ) {
+        add((node, graph, after, count), |driver| {
+            kernel(driver, KernelNode { call: call.get()?, kernel: 0, context: 0 })
+        })
     }
 
-    fn cuGraphAddKernelNode_v2(node: Out<Handle>, graph: Handle, after: In<Handle>, count: usize, call: In<KernelNode>) {
+    fn cuGraphAddKernelNode_v2(
+        node: Out<Handle>, graph: Handle, after: In<Handle>, count: usize, call: In<KernelNode>,
+    ) {
         add((node, graph, after, count), |driver| kernel(driver, call.get()?))
     }
 
-    fn cuGraphAddMemcpyNode(node: Out<Handle>, graph: Handle, after: In<Handle>, count: usize, copy: In<Copy3d>) {
+    fn cuGraphAddMemcpyNode(
+        node: Out<Handle>, graph: Handle, after: In<Handle>, count: usize, copy: In<Copy3d>,
+    ) {
         add((node, graph, after, count), |driver| copy_work(driver, copy.get()?).map(Action::Work))
     }
 
-    fn cuGraphAddMemsetNode(node: Out<Handle>, graph: Handle, after: In<Handle>, count: usize, fill: In<Memset>) {
-        add((node, graph, after, count), |driver| Ok(Action::Work(fill_work(driver, fill.get()?)?.0)))
+    fn cuGraphAddMemsetNode(
+        node: Out<Handle>, graph: Handle, after: In<Handle>, count: usize, fill: In<Memset>,
+    ) {
+        add((node, graph, after, count), |driver| {
+            Ok(Action::Work(fill_work(driver, fill.get()?)?.0))
+        })
     }
 
-    fn cuGraphAddHostNode(node: Out<Handle>, graph: Handle, after: In<Handle>, count: usize, call: In<HostCall>) {
+    fn cuGraphAddHostNode(
+        node: Out<Handle>, graph: Handle, after: In<Handle>, count: usize, call: In<HostCall>,
+    ) {
         let HostCall { function, data } = call.get()?;
         let work = HostWork::Function { function: function.ok_or(Status::INVALID_VALUE)?, data };
         add((node, graph, after, count), |_| Ok(Action::Work(Work::Host(work))))
@@ -94,16 +108,26 @@ api! {
         add((node, graph, after, count), |_| Ok(Action::Work(Work::Nothing)))
     }
 
-    fn cuGraphAddChildGraphNode(node: Out<Handle>, graph: Handle, after: In<Handle>, count: usize, child: Handle) {
+    fn cuGraphAddChildGraphNode(
+        node: Out<Handle>, graph: Handle, after: In<Handle>, count: usize, child: Handle,
+    ) {
         add((node, graph, after, count), |driver| Ok(Action::Child(driver.plan(child)?.into())))
     }
 
-    fn cuGraphAddEventRecordNode(node: Out<Handle>, graph: Handle, after: In<Handle>, count: usize, event: Handle) {
-        add((node, graph, after, count), |driver| driver.events.get(event).map(|_| Action::Record(event)))
+    fn cuGraphAddEventRecordNode(
+        node: Out<Handle>, graph: Handle, after: In<Handle>, count: usize, event: Handle,
+    ) {
+        add((node, graph, after, count), |driver| {
+            driver.events.get(event).map(|_| Action::Record(event))
+        })
     }
 
-    fn cuGraphAddEventWaitNode(node: Out<Handle>, graph: Handle, after: In<Handle>, count: usize, event: Handle) {
-        add((node, graph, after, count), |driver| driver.events.get(event).map(|_| Action::Await(event)))
+    fn cuGraphAddEventWaitNode(
+        node: Out<Handle>, graph: Handle, after: In<Handle>, count: usize, event: Handle,
+    ) {
+        add((node, graph, after, count), |driver| {
+            driver.events.get(event).map(|_| Action::Await(event))
+        })
     }
 
     fn cuGraphAddDependencies(graph: Handle, from: In<Handle>, to: In<Handle>, count: usize) {
@@ -116,7 +140,9 @@ api! {
         Ok(())
     }
 
-    fn cuGraphAddDependencies_v2(graph: Handle, from: In<Handle>, to: In<Handle>, edges: usize, count: usize) {
+    fn cuGraphAddDependencies_v2(
+        graph: Handle, from: In<Handle>, to: In<Handle>, edges: usize, count: usize,
+    ) {
         refuse_edge_data(edges)?;
         cuGraphAddDependencies(graph, from, to, count).result()
     }
@@ -133,22 +159,27 @@ api! {
 
     fn cuGraphGetRootNodes(graph: Handle, nodes: Out<Handle>, count: Out<usize>) {
         let driver = driver()?;
-        let roots = driver.graph(graph)?.nodes.iter().filter(|&&node| driver.nodes[node].after.is_empty());
+        let roots =
+            driver.graph(graph)?.nodes.iter().filter(|&&node| driver.nodes[node].after.is_empty());
         list(nodes, count, &roots.copied().collect::<Vec<_>>())
     }
 
     fn cuGraphGetEdges(graph: Handle, from: Out<Handle>, to: Out<Handle>, count: Out<usize>) {
         let driver = driver()?;
         require(from.is_null() == to.is_null())?;
-        let into = |&node: &Handle| driver.nodes[node].after.iter().map(move |&earlier| (earlier, node));
-        let (starts, ends): (Vec<_>, Vec<_>) = driver.graph(graph)?.nodes.iter().flat_map(into).unzip();
+        let into =
+            |&node: &Handle| driver.nodes[node].after.iter().map(move |&earlier| (earlier, node));
+        let (starts, ends): (Vec<_>, Vec<_>) =
+            driver.graph(graph)?.nodes.iter().flat_map(into).unzip();
         let capacity = count.get()?;
         list(from, count, &starts)?;
         count.set(capacity)?;
         list(to, count, &ends)
     }
 
-    fn cuGraphGetEdges_v2(graph: Handle, from: Out<Handle>, to: Out<Handle>, edges: usize, count: Out<usize>) {
+    fn cuGraphGetEdges_v2(
+        graph: Handle, from: Out<Handle>, to: Out<Handle>, edges: usize, count: Out<usize>,
+    ) {
         refuse_edge_data(edges)?;
         cuGraphGetEdges(graph, from, to, count).result()
     }
@@ -167,7 +198,9 @@ api! {
             return Err(unsupported(format_args!("instantiating a graph with flags {flags:#x}")));
         }
         let plan = driver.plan(graph)?;
-        executable.set_with(|| Ok(driver.executables.insert(Executable { plan, flags, last_launch: Ticket::NONE })))
+        executable.set_with(|| {
+            Ok(driver.executables.insert(Executable { plan, flags, last_launch: Ticket::NONE }))
+        })
     }
 
     fn cuGraphExecGetFlags(executable: Handle, flags: Out<u64>) {
@@ -177,7 +210,8 @@ api! {
     fn cuGraphExecKernelNodeSetParams_v2(executable: Handle, node: Handle, call: In<KernelNode>) {
         let mut driver = driver()?;
         let action = kernel(&mut driver, call.get()?)?;
-        let step = driver.executable(executable)?.plan.steps.iter_mut().find(|step| step.node == node);
+        let step =
+            driver.executable(executable)?.plan.steps.iter_mut().find(|step| step.node == node);
         replace(&mut step.ok_or(Status::INVALID_VALUE)?.action, action)
     }
 

@@ -21,26 +21,38 @@ fn launch(call: KernelCall, handle: Handle, null: NullStream, cooperative: bool)
 
 api! {
     fn cuLaunchKernel / cuLaunchKernel_ptsz [null](
-        function: Handle, grid_x: u32, grid_y: u32, grid_z: u32, x: u32, y: u32, z: u32, shared_bytes: u32,
-        stream: Handle, arguments: Arguments, extra: Arguments,
+        function: Handle, grid_x: u32, grid_y: u32, grid_z: u32, x: u32, y: u32, z: u32,
+        shared_bytes: u32, stream: Handle, arguments: Arguments, extra: Arguments,
     ) {
         let (grid, block) = (Dim3 { x: grid_x, y: grid_y, z: grid_z }, Dim3 { x, y, z });
-        launch(KernelCall { function, grid, block, shared_bytes, arguments, extra }, stream, null, false)
+        launch(
+            KernelCall { function, grid, block, shared_bytes, arguments, extra },
+            stream,
+            null,
+            false,
+        )
     }
 
     fn cuLaunchCooperativeKernel / cuLaunchCooperativeKernel_ptsz [null](
-        function: Handle, grid_x: u32, grid_y: u32, grid_z: u32, x: u32, y: u32, z: u32, shared_bytes: u32,
-        stream: Handle, arguments: Arguments,
+        function: Handle, grid_x: u32, grid_y: u32, grid_z: u32, x: u32, y: u32, z: u32,
+        shared_bytes: u32, stream: Handle, arguments: Arguments,
     ) {
-        let (grid, block, extra) = (Dim3 { x: grid_x, y: grid_y, z: grid_z }, Dim3 { x, y, z }, In::default());
-        launch(KernelCall { function, grid, block, shared_bytes, arguments, extra }, stream, null, true)
+        let (grid, block, extra) =
+            (Dim3 { x: grid_x, y: grid_y, z: grid_z }, Dim3 { x, y, z }, In::default());
+        launch(
+            KernelCall { function, grid, block, shared_bytes, arguments, extra },
+            stream,
+            null,
+            true,
+        )
     }
 
     fn cuLaunchKernelEx / cuLaunchKernelEx_ptsz [null](
         config: In<LaunchConfig>, function: Handle, arguments: Arguments, extra: Arguments,
     ) {
         ready()?;
-        let LaunchConfig { grid, block, shared_bytes, stream, attributes, attribute_count } = config.get()?;
+        let LaunchConfig { grid, block, shared_bytes, stream, attributes, attribute_count } =
+            config.get()?;
         let mut cooperative = false;
         for LaunchAttribute { id, value, .. } in attributes.slice(attribute_count as usize)? {
             match *id {
@@ -51,6 +63,11 @@ api! {
                 _ => return Err(Status::INVALID_VALUE),
             }
         }
-        launch(KernelCall { function, grid, block, shared_bytes, arguments, extra }, stream, null, cooperative)
+        launch(
+            KernelCall { function, grid, block, shared_bytes, arguments, extra },
+            stream,
+            null,
+            cooperative,
+        )
     }
 }

@@ -33,15 +33,20 @@ fn module(library: Handle) -> Result<(Driver, Handle)> {
 
 api! {
     fn cuLibraryLoadData(
-        library: Out<Handle>, image: In<u8>, jit_options: In<u32>, jit_values: Out<usize>, jit_count: u32,
-        options: In<u32>, _values: usize, count: u32,
+        library: Out<Handle>, image: In<u8>, jit_options: In<u32>, jit_values: Out<usize>,
+        jit_count: u32, options: In<u32>, _values: usize, count: u32,
     ) {
-        load(library, Jit::new(jit_count, jit_options, jit_values), options.slice(count as usize)?, || Input::at(image))
+        load(
+            library,
+            Jit::new(jit_count, jit_options, jit_values),
+            options.slice(count as usize)?,
+            || Input::at(image),
+        )
     }
 
     fn cuLibraryLoadFromFile(
-        library: Out<Handle>, path: Text, jit_options: In<u32>, jit_values: Out<usize>, jit_count: u32,
-        options: In<u32>, _values: usize, count: u32,
+        library: Out<Handle>, path: Text, jit_options: In<u32>, jit_values: Out<usize>,
+        jit_count: u32, options: In<u32>, _values: usize, count: u32,
     ) {
         let jit = Jit::new(jit_count, jit_options, jit_values);
         load(library, jit, options.slice(count as usize)?, || Input::in_file(path))
@@ -52,7 +57,14 @@ api! {
     }
 
     fn cuLibraryGetKernel(kernel: Out<Handle>, library: Handle, name: Text) {
-        kernel.set(*driver()?.libraries.get(library)?.kernels.get(name.name()?).ok_or(Status::NOT_FOUND)?)
+        kernel.set(
+            *driver()?
+                .libraries
+                .get(library)?
+                .kernels
+                .get(name.name()?)
+                .ok_or(Status::NOT_FOUND)?,
+        )
     }
 
     fn cuLibraryGetKernelCount(count: Out<u32>, library: Handle) {

@@ -28,7 +28,7 @@ fn own(state: &State, context: Handle, address: Address, bytes: usize, kind: Kin
     )
 }
 
-/// Removes the allocation at `address` if it is of the `expected` kind, once no work can be using it.
+/// Removes an allocation of the `expected` kind, once no work can be using it.
 fn release(address: Address, expected: impl Fn(&Allocation) -> bool, otherwise: Status) -> Result {
     let mut driver = driver()?;
     let context = driver.current()?;
@@ -84,7 +84,9 @@ api! {
         })
     }
 
-    fn cuMemAllocPitch_v2(address: Out<Address>, pitch: Out<usize>, width: usize, height: usize, element_bytes: u32) {
+    fn cuMemAllocPitch_v2(
+        address: Out<Address>, pitch: Out<usize>, width: usize, height: usize, element_bytes: u32,
+    ) {
         let row = width.checked_next_multiple_of(PITCH_ALIGNMENT).ok_or(Status::OUT_OF_MEMORY)?;
         require(matches!(element_bytes, 4 | 8 | 16))?;
         pitch.set(row)?;
@@ -96,12 +98,20 @@ api! {
         require(matches!(flags, 1 | 2))?;
         address.set_with(|| {
             let pages = Mapping::private(bytes)?;
-            Ok(own(&driver, context, pages.start as Address, bytes, Kind::Managed { _pages: pages, is_variable: false }))
+            Ok(own(
+                &driver,
+                context,
+                pages.start as Address,
+                bytes,
+                Kind::Managed { _pages: pages, is_variable: false },
+            ))
         })
     }
 
     fn cuMemFree_v2(address: Address) {
-        let freeable = |found: &Allocation| matches!(found.kind, Kind::Device(_) | Kind::Managed { is_variable: false, .. });
+        let freeable = |found: &Allocation| {
+            matches!(found.kind, Kind::Device(_) | Kind::Managed { is_variable: false, .. })
+        };
         if address == 0 { ready() } else { release(address, freeable, Status::INVALID_VALUE) }
     }
 
@@ -111,9 +121,16 @@ api! {
         require(flags <= 7 && bytes > 0)?;
         address.set_with(|| {
             let pages = Mapping::private(bytes)?;
-            let aliases = (flags & WRITE_COMBINED != 0).then(|| Mapping::inaccessible(bytes)).transpose()?;
+            let aliases =
+                (flags & WRITE_COMBINED != 0).then(|| Mapping::inaccessible(bytes)).transpose()?;
             let alias = aliases.as_ref().map(|addresses| addresses.start as Address);
-            let address = own(&driver, context, pages.start as Address, bytes, Kind::Pinned { _pages: pages, flags, alias });
+            let address = own(
+                &driver,
+                context,
+                pages.start as Address,
+                bytes,
+                Kind::Pinned { _pages: pages, flags, alias },
+            );
             if let Some((alias, addresses)) = alias.zip(aliases) {
                 let of = driver.memory.starting_at(address)?;
                 own(&driver, context, alias, bytes, Kind::Alias { _addresses: addresses, of });
@@ -145,7 +162,11 @@ api! {
     }
 
     fn cuMemHostUnregister(address: Address) {
-        release(address, |found| matches!(found.kind, Kind::Registered { .. }), Status::HOST_MEMORY_NOT_REGISTERED)
+        release(
+            address,
+            |found| matches!(found.kind, Kind::Registered { .. }),
+            Status::HOST_MEMORY_NOT_REGISTERED,
+        )
     }
 
     fn cuIpcGetMemHandle(handle: Out<IpcHandle>, address: Address) {
@@ -154,7 +175,9 @@ api! {
         handle.set(driver.export_memory(address)?)
     }
 
-    fn cuIpcOpenMemHandle | cuIpcOpenMemHandle_v2(address: Out<Address>, handle: IpcHandle, flags: u32) {
+    fn cuIpcOpenMemHandle | cuIpcOpenMemHandle_v2(
+        address: Out<Address>, handle: IpcHandle, flags: u32,
+    ) {
         let (mut driver, context) = allocating(1)?;
         require(flags <= 1)?;
         address.set_with(|| driver.import_memory(handle, context))
@@ -177,7 +200,9 @@ api! {
         check_managed(&*driver()?, address, bytes)
     }
 
-    fn cuMemPrefetchAsync / cuMemPrefetchAsync_ptsz [null](address: Address, bytes: usize, _device: i32, stream: Handle) {
+    fn cuMemPrefetchAsync / cuMemPrefetchAsync_ptsz [null](
+        address: Address, bytes: usize, _device: i32, stream: Handle,
+    ) {
         hint(address, bytes, stream, null)
     }
 
@@ -188,7 +213,9 @@ api! {
         hint(address, bytes, stream, null)
     }
 
-    fn cuStreamAttachMemAsync / cuStreamAttachMemAsync_ptsz [null](stream: Handle, address: Address, bytes: usize, flags: u32) {
+    fn cuStreamAttachMemAsync / cuStreamAttachMemAsync_ptsz [null](
+        stream: Handle, address: Address, bytes: usize, flags: u32,
+    ) {
         require(matches!(flags, 1 | 2 | 4))?;
         hint(address, bytes.max(1), stream, null)
     }

@@ -1,4 +1,4 @@
-//! The exported functions, by subject. Each that NVIDIA's driver has beyond these says so and fails.
+//! The exported functions, by subject. The rest of NVIDIA's driver is exported as unsupported.
 
 mod capture;
 mod context;

@@ -42,9 +42,13 @@ api! {
         module.set_with(|| driver.load_module(|| Code::new(Input::at(image)?, &Jit::default())))
     }
 
-    fn cuModuleLoadDataEx(module: Out<Handle>, image: In<u8>, count: u32, options: In<u32>, values: Out<usize>) {
+    fn cuModuleLoadDataEx(
+        module: Out<Handle>, image: In<u8>, count: u32, options: In<u32>, values: Out<usize>,
+    ) {
         let mut driver = driver()?;
-        module.set_with(|| driver.load_module(|| Code::new(Input::at(image)?, &Jit::new(count, options, values)?)))
+        module.set_with(|| {
+            driver.load_module(|| Code::new(Input::at(image)?, &Jit::new(count, options, values)?))
+        })
     }
 
     fn cuModuleUnload(module: Handle) {
@@ -69,14 +73,18 @@ api! {
         let mut driver = driver()?;
         let code = driver.modules.get(module)?.code.clone();
         let names = code.kernels.keys().take(count as usize);
-        functions.set_all(&names.map(|name| driver.load_function(module, name)).collect::<Result<Vec<_>>>()?)
+        functions.set_all(
+            &names.map(|name| driver.load_function(module, name)).collect::<Result<Vec<_>>>()?,
+        )
     }
 
     fn cuModuleGetGlobal_v2(address: Out<Address>, bytes: Out<usize>, module: Handle, name: Text) {
         tell_variable(address, bytes, driver()?.variable(module, name.name()?)?)
     }
 
-    fn cuLinkCreate | cuLinkCreate_v2(count: u32, options: In<u32>, values: Out<usize>, link: Out<Handle>) {
+    fn cuLinkCreate | cuLinkCreate_v2(
+        count: u32, options: In<u32>, values: Out<usize>, link: Out<Handle>,
+    ) {
         let mut driver = driver()?;
         driver.context(crate::thread::CONTEXT.get())?;
         let jit = Jit::new(count, options, values)?;
@@ -84,13 +92,15 @@ api! {
     }
 
     fn cuLinkAddData | cuLinkAddData_v2(
-        link: Handle, kind: u32, data: In<u8>, bytes: usize, _name: Text,
-        count: u32, options: In<u32>, values: Out<usize>,
+        link: Handle, kind: u32, data: In<u8>, bytes: usize, _name: Text, count: u32,
+        options: In<u32>, values: Out<usize>,
     ) {
         add_input(link, kind, (count, options, values), || Input::in_bytes(data.slice(bytes)?))
     }
 
-    fn cuLinkAddFile | cuLinkAddFile_v2(link: Handle, kind: u32, path: Text, count: u32, options: In<u32>, values: Out<usize>) {
+    fn cuLinkAddFile | cuLinkAddFile_v2(
+        link: Handle, kind: u32, path: Text, count: u32, options: In<u32>, values: Out<usize>,
+    ) {
         add_input(link, kind, (count, options, values), || Input::in_file(path))
     }
 

@@ -83,9 +83,12 @@ api! {
         tell(value, attribute, &pointer)
     }
 
-    fn cuPointerGetAttributes(count: u32, attributes: In<u32>, values: In<Out<u8>>, address: Address) {
+    fn cuPointerGetAttributes(
+        count: u32, attributes: In<u32>, values: In<Out<u8>>, address: Address,
+    ) {
         let pointer = look_up(address)?;
-        (0..count as usize).try_for_each(|index| tell(values.at(index)?, attributes.at(index)?, &pointer))
+        (0..count as usize)
+            .try_for_each(|index| tell(values.at(index)?, attributes.at(index)?, &pointer))
     }
 
     fn cuPointerSetAttribute(value: In<u32>, attribute: u32, address: Address) {

@@ -22,9 +22,12 @@ fn device_at(state: &State, location: Location) -> Result<usize> {
 }
 
 api! {
-    fn cuMemAllocAsync / cuMemAllocAsync_ptsz [null](address: Out<Address>, bytes: usize, stream: Handle) {
+    fn cuMemAllocAsync / cuMemAllocAsync_ptsz [null](
+        address: Out<Address>, bytes: usize, stream: Handle,
+    ) {
         let (mut driver, stream) = on_stream(stream, null)?;
-        let pool = driver.devices[driver.contexts[driver.streams[stream].context].device].current_pool;
+        let pool =
+            driver.devices[driver.contexts[driver.streams[stream].context].device].current_pool;
         address.set_with(|| driver.allocate_in_order(bytes, pool, stream))
     }
 
@@ -53,7 +56,8 @@ api! {
     fn cuDeviceSetMemPool(device: i32, pool: Handle) {
         let mut driver = driver()?;
         let device = driver.device(device)?;
-        require(driver.pool(pool)?.device == device).map(|()| driver.devices[device].current_pool = pool)
+        require(driver.pool(pool)?.device == device)
+            .map(|()| driver.devices[device].current_pool = pool)
     }
 
     fn cuMemPoolCreate(pool: Out<Handle>, properties: In<PoolProperties>) {
@@ -114,7 +118,8 @@ api! {
     fn cuMemPoolGetAccess(flags: Out<u32>, pool: Handle, location: In<Location>) {
         let mut driver = driver()?;
         let device = device_at(&driver, location.get()?)?;
-        let open = driver.pool(pool)?.device == device || driver.memory.pool_is_open_to(pool, device);
+        let open =
+            driver.pool(pool)?.device == device || driver.memory.pool_is_open_to(pool, device);
         flags.set(if open { READ_WRITE } else { 0 })
     }
 
@@ -126,7 +131,9 @@ api! {
             require(matches!(flags, 0 | READ_WRITE))?;
             match flags == READ_WRITE {
                 true if device == home => {}
-                open if machine().are_peers(device, home) => driver.memory.set_pool_access(pool, device, open),
+                open if machine().are_peers(device, home) => {
+                    driver.memory.set_pool_access(pool, device, open)
+                }
                 _ => return Err(Status::INVALID_DEVICE),
             }
         }

@@ -67,7 +67,9 @@ api! {
         let mut driver = driver()?;
         let context = driver.current()?;
         require(flags <= NON_BLOCKING)?;
-        stream.set_with(|| Ok(driver.add_stream(context, flags, priority.clamp(GREATEST_PRIORITY, 0))))
+        stream.set_with(|| {
+            Ok(driver.add_stream(context, flags, priority.clamp(GREATEST_PRIORITY, 0)))
+        })
     }
 
     fn cuStreamDestroy | cuStreamDestroy_v2(stream: Handle) {
@@ -102,14 +104,17 @@ api! {
     }
 
     fn cuStreamGetDevice / cuStreamGetDevice_ptsz [null](stream: Handle, device: Out<i32>) {
-        device.set(read(stream, null, |state, stream| state.contexts[stream.context].device as i32)?)
+        device
+            .set(read(stream, null, |state, stream| state.contexts[stream.context].device as i32)?)
     }
 
     fn cuStreamGetCtx / cuStreamGetCtx_ptsz [null](stream: Handle, context: Out<Handle>) {
         context.set(read(stream, null, |_, stream| stream.context)?)
     }
 
-    fn cuStreamGetCtx_v2 / cuStreamGetCtx_v2_ptsz [null](stream: Handle, context: Out<Handle>, green: Out<Handle>) {
+    fn cuStreamGetCtx_v2 / cuStreamGetCtx_v2_ptsz [null](
+        stream: Handle, context: Out<Handle>, green: Out<Handle>,
+    ) {
         green.set_if_wanted(0);
         context.set(read(stream, null, |_, stream| stream.context)?)
     }
@@ -123,7 +128,8 @@ api! {
     }
 
     fn cuStreamAddCallback / cuStreamAddCallback_ptsz [null](
-        stream: Handle, function: Option<extern "C" fn(Handle, Status, usize)>, data: usize, flags: u32,
+        stream: Handle, function: Option<extern "C" fn(Handle, Status, usize)>, data: usize,
+        flags: u32,
     ) {
         let (mut driver, resolved) = on_stream(stream, null)?;
         let function = function.filter(|_| flags == 0).ok_or(Status::INVALID_VALUE)?;
@@ -131,31 +137,36 @@ api! {
         driver.submit(resolved, Work::Host(HostWork::Callback { function, stream, data })).map(drop)
     }
 
-    fn cuStreamWaitValue32 / cuStreamWaitValue32_ptsz | cuStreamWaitValue32_v2 / cuStreamWaitValue32_v2_ptsz [null](
+    fn cuStreamWaitValue32 / cuStreamWaitValue32_ptsz
+    | cuStreamWaitValue32_v2 / cuStreamWaitValue32_v2_ptsz [null](
         stream: Handle, address: Address, value: u32, flags: u32,
     ) {
         operate(stream, null, &operation(WAIT_32, address, value.into(), flags))
     }
 
-    fn cuStreamWaitValue64 / cuStreamWaitValue64_ptsz | cuStreamWaitValue64_v2 / cuStreamWaitValue64_v2_ptsz [null](
+    fn cuStreamWaitValue64 / cuStreamWaitValue64_ptsz
+    | cuStreamWaitValue64_v2 / cuStreamWaitValue64_v2_ptsz [null](
         stream: Handle, address: Address, value: u64, flags: u32,
     ) {
         operate(stream, null, &operation(WAIT_64, address, value, flags))
     }
 
-    fn cuStreamWriteValue32 / cuStreamWriteValue32_ptsz | cuStreamWriteValue32_v2 / cuStreamWriteValue32_v2_ptsz [null](
+    fn cuStreamWriteValue32 / cuStreamWriteValue32_ptsz
+    | cuStreamWriteValue32_v2 / cuStreamWriteValue32_v2_ptsz [null](
         stream: Handle, address: Address, value: u32, flags: u32,
     ) {
         operate(stream, null, &operation(WRITE_32, address, value.into(), flags))
     }
 
-    fn cuStreamWriteValue64 / cuStreamWriteValue64_ptsz | cuStreamWriteValue64_v2 / cuStreamWriteValue64_v2_ptsz [null](
+    fn cuStreamWriteValue64 / cuStreamWriteValue64_ptsz
+    | cuStreamWriteValue64_v2 / cuStreamWriteValue64_v2_ptsz [null](
         stream: Handle, address: Address, value: u64, flags: u32,
     ) {
         operate(stream, null, &operation(WRITE_64, address, value, flags))
     }
 
-    fn cuStreamBatchMemOp / cuStreamBatchMemOp_ptsz | cuStreamBatchMemOp_v2 / cuStreamBatchMemOp_v2_ptsz [null](
+    fn cuStreamBatchMemOp / cuStreamBatchMemOp_ptsz
+    | cuStreamBatchMemOp_v2 / cuStreamBatchMemOp_v2_ptsz [null](
         stream: Handle, count: u32, operations: In<MemoryOperation>, flags: u32,
     ) {
         require(count < 256 && flags == 0)?;

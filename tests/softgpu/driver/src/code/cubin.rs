@@ -93,7 +93,7 @@ pub fn read(bytes: &[u8]) -> Option<Info> {
     let header = elf.elf_header();
     let shift = if header.e_ident.abi_version < 8 { 0 } else { 8 };
     let sm = header.e_flags.get(LittleEndian) >> shift & 0xFF;
-    // A linker keeps one for each input, with a number after the name. Only a lone one is a whole module.
+    // A linker keeps one for each input, numbered. Only a lone one is a whole module.
     let mut texts = elf
         .sections()
         .filter(|section| section.name().is_ok_and(|name| name.starts_with(".nv_debug_ptx_txt")));

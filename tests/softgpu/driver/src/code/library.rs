@@ -94,7 +94,7 @@ impl Driver {
         self.load_function(module, &name)
     }
 
-    /// A `CUfunction` argument, which may be a `CUkernel`: that stands for its function in `context`.
+    /// A `CUfunction` argument, or a `CUkernel` that stands for its function in `context`.
     pub fn function(&mut self, handle: Handle, context: Handle) -> Result<Handle> {
         match self.functions.get(handle) {
             Ok(_) => Ok(handle),

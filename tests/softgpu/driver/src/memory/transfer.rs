@@ -184,7 +184,7 @@ impl Transfer {
         match self {
             Self::Copy { to, from, shape } => {
                 for (to, from) in shape.row_starts(to).zip(shape.row_starts(from)) {
-                    // SAFETY: each place was checked to hold the shape, or is the program's promise.
+                    // SAFETY: each place was checked to hold the shape, or is pageable memory.
                     unsafe { to.copy_from(from, shape.width) };
                 }
             }

@@ -134,14 +134,14 @@ fn within(
 
 with_async! {
     fn cudaMemcpy / cudaMemcpy_ptds | cudaMemcpyAsync / cudaMemcpyAsync_ptsz [null, stream](
-        to: Address, from: Address, bytes: usize, direction: u32
+        to: Address, from: Address, bytes: usize, direction: u32,
     ) {
         copy(null, stream, (to, from, bytes), direction)
     }
 
     fn cudaMemcpyToSymbol / cudaMemcpyToSymbol_ptds
     | cudaMemcpyToSymbolAsync / cudaMemcpyToSymbolAsync_ptsz [null, stream](
-        symbol: usize, from: Address, bytes: usize, offset: usize, direction: u32
+        symbol: usize, from: Address, bytes: usize, offset: usize, direction: u32,
     ) {
         let to = within(symbol, offset, bytes, direction, HOST_TO_DEVICE)?;
         copy(null, stream, (to, from, bytes), direction)
@@ -149,50 +149,78 @@ with_async! {
 
     fn cudaMemcpyFromSymbol / cudaMemcpyFromSymbol_ptds
     | cudaMemcpyFromSymbolAsync / cudaMemcpyFromSymbolAsync_ptsz [null, stream](
-        to: Address, symbol: usize, bytes: usize, offset: usize, direction: u32
+        to: Address, symbol: usize, bytes: usize, offset: usize, direction: u32,
     ) {
         let from = within(symbol, offset, bytes, direction, DEVICE_TO_HOST)?;
         copy(null, stream, (to, from, bytes), direction)
     }
 
-    fn cudaMemcpy2D / cudaMemcpy2D_ptds | cudaMemcpy2DAsync / cudaMemcpy2DAsync_ptsz [null, stream](
-        to: Address, to_pitch: usize, from: Address, from_pitch: usize, width: usize, height: usize, direction: u32
+    fn cudaMemcpy2D / cudaMemcpy2D_ptds
+    | cudaMemcpy2DAsync / cudaMemcpy2DAsync_ptsz [null, stream](
+        to: Address, to_pitch: usize, from: Address, from_pitch: usize, width: usize,
+        height: usize, direction: u32,
     ) {
         let (from_kind, to_kind) = ends(direction)?;
         if width > to_pitch.min(from_pitch) {
             return Err(Status::INVALID_PITCH);
         }
-        let end = |at, pitch, memory| CopyEnd2d { memory, host: at, device: at, pitch, ..Default::default() };
-        let copy = Copy2d { from: end(from, from_pitch, from_kind), to: end(to, to_pitch, to_kind), width, height };
+        let end = |at, pitch, memory| CopyEnd2d {
+            memory,
+            host: at,
+            device: at,
+            pitch,
+            ..Default::default()
+        };
+        let copy = Copy2d {
+            from: end(from, from_pitch, from_kind),
+            to: end(to, to_pitch, to_kind),
+            width,
+            height,
+        };
         now_or_queued!(null, stream, cuMemcpy2DUnaligned | cuMemcpy2DAsync(&copy))
     }
 
-    fn cudaMemcpy3D / cudaMemcpy3D_ptds | cudaMemcpy3DAsync / cudaMemcpy3DAsync_ptsz [null, stream](
-        copy: In<BoxCopy>
-    ) {
+    fn cudaMemcpy3D / cudaMemcpy3D_ptds
+    | cudaMemcpy3DAsync / cudaMemcpy3DAsync_ptsz [null, stream](copy: In<BoxCopy>) {
         let copy = copy.get()?.for_driver()?;
         now_or_queued!(null, stream, cuMemcpy3D | cuMemcpy3DAsync(&copy))
     }
 
     fn cudaMemset / cudaMemset_ptds | cudaMemsetAsync / cudaMemsetAsync_ptsz [null, stream](
-        address: Address, value: i32, bytes: usize
+        address: Address, value: i32, bytes: usize,
     ) {
         now_or_queued!(null, stream, cuMemsetD8 | cuMemsetD8Async(address, value as u8, bytes))
     }
 
-    fn cudaMemset2D / cudaMemset2D_ptds | cudaMemset2DAsync / cudaMemset2DAsync_ptsz [null, stream](
-        address: Address, pitch: usize, value: i32, width: usize, height: usize
+    fn cudaMemset2D / cudaMemset2D_ptds
+    | cudaMemset2DAsync / cudaMemset2DAsync_ptsz [null, stream](
+        address: Address, pitch: usize, value: i32, width: usize, height: usize,
     ) {
-        now_or_queued!(null, stream, cuMemsetD2D8 | cuMemsetD2D8Async(address, pitch, value as u8, width, height))
+        now_or_queued!(
+            null,
+            stream,
+            cuMemsetD2D8 | cuMemsetD2D8Async(address, pitch, value as u8, width, height)
+        )
     }
 
-    fn cudaMemset3D / cudaMemset3D_ptds | cudaMemset3DAsync / cudaMemset3DAsync_ptsz [null, stream](
-        memory: Pitched, value: i32, extent: Extent
+    fn cudaMemset3D / cudaMemset3D_ptds
+    | cudaMemset3DAsync / cudaMemset3DAsync_ptsz [null, stream](
+        memory: Pitched, value: i32, extent: Extent,
     ) {
         (0..extent.depth).try_for_each(|slice| {
             let address = memory.address + (slice * memory.height * memory.pitch) as Address;
-            now_or_queued!(null, stream,
-                cuMemsetD2D8 | cuMemsetD2D8Async(address, memory.pitch, value as u8, extent.width, extent.height))
+            now_or_queued!(
+                null,
+                stream,
+                cuMemsetD2D8
+                    | cuMemsetD2D8Async(
+                        address,
+                        memory.pitch,
+                        value as u8,
+                        extent.width,
+                        extent.height
+                    )
+            )
         })
     }
 }
@@ -200,12 +228,21 @@ with_async! {
 api! {
     fn cudaMemcpyPeer(to: Address, to_device: i32, from: Address, from_device: i32, bytes: usize) {
         context::current()?;
-        driver!(cuMemcpyPeer(to, context::primary(to_device)?, from, context::primary(from_device)?, bytes))
+        driver!(cuMemcpyPeer(
+            to,
+            context::primary(to_device)?,
+            from,
+            context::primary(from_device)?,
+            bytes
+        ))
     }
 
-    fn cudaMemcpyPeerAsync(to: Address, to_device: i32, from: Address, from_device: i32, bytes: usize, stream: Handle) {
+    fn cudaMemcpyPeerAsync(
+        to: Address, to_device: i32, from: Address, from_device: i32, bytes: usize, stream: Handle,
+    ) {
         context::current()?;
-        let (to_context, from_context) = (context::primary(to_device)?, context::primary(from_device)?);
+        let (to_context, from_context) =
+            (context::primary(to_device)?, context::primary(from_device)?);
         driver!(cuMemcpyPeerAsync(to, to_context, from, from_context, bytes, stream))
     }
 }

@@ -45,7 +45,11 @@ api! {
 
     fn cudaInitDevice(device: i32, device_flags: u32, flags_are_valid: u32) {
         context::primary(device)?;
-        if flags_are_valid == 0 { Ok(()) } else { driver!(cuDevicePrimaryCtxSetFlags(device, device_flags)) }
+        if flags_are_valid == 0 {
+            Ok(())
+        } else {
+            driver!(cuDevicePrimaryCtxSetFlags(device, device_flags))
+        }
     }
 
     fn cudaDeviceReset() {
@@ -81,7 +85,9 @@ forward! { context::start;
     fn cudaDeviceGetPCIBusId(text: Opaque, capacity: i32, device: i32) = cuDeviceGetPCIBusId;
     fn cudaDeviceGetByPCIBusId(device: Opaque, text: Opaque) = cuDeviceGetByPCIBusId;
     fn cudaDeviceCanAccessPeer(can: Opaque, device: i32, peer: i32) = cuDeviceCanAccessPeer;
-    fn cudaDeviceGetP2PAttribute(value: Opaque, attribute: u32, device: i32, peer: i32) = cuDeviceGetP2PAttribute;
+    fn cudaDeviceGetP2PAttribute(
+        value: Opaque, attribute: u32, device: i32, peer: i32,
+    ) = cuDeviceGetP2PAttribute;
 }
 
 forward! { context::current;
@@ -89,7 +95,9 @@ forward! { context::current;
     fn cudaDeviceSetLimit(limit: u32, value: usize) = cuCtxSetLimit;
     fn cudaDeviceGetCacheConfig(preference: Opaque) = cuCtxGetCacheConfig;
     fn cudaDeviceSetCacheConfig(preference: u32) = cuCtxSetCacheConfig;
-    fn cudaDeviceGetStreamPriorityRange(least: Opaque, greatest: Opaque) = cuCtxGetStreamPriorityRange;
+    fn cudaDeviceGetStreamPriorityRange(
+        least: Opaque, greatest: Opaque,
+    ) = cuCtxGetStreamPriorityRange;
     fn cudaProfilerStart() = cuProfilerStart;
     fn cudaProfilerStop() = cuProfilerStop;
 }

@@ -11,7 +11,9 @@ fn kernel_node(call: In<KernelCall>) -> Result<KernelNode> {
 }
 
 api! {
-    fn cudaGraphAddKernelNode(node: Opaque, graph: Handle, after: Opaque, count: usize, call: In<KernelCall>) {
+    fn cudaGraphAddKernelNode(
+        node: Opaque, graph: Handle, after: Opaque, count: usize, call: In<KernelCall>,
+    ) {
         driver!(cuGraphAddKernelNode(node, graph, after, count, &kernel_node(call)?))
     }
 
@@ -23,18 +25,30 @@ api! {
         driver!(cuGraphExecKernelNodeSetParams(executable, node, &kernel_node(call)?))
     }
 
-    fn cudaGraphAddMemcpyNode(node: Opaque, graph: Handle, after: Opaque, count: usize, copy: In<BoxCopy>) {
-        driver!(cuGraphAddMemcpyNode(node, graph, after, count, &copy.get()?.for_driver()?, context::current()?))
+    fn cudaGraphAddMemcpyNode(
+        node: Opaque, graph: Handle, after: Opaque, count: usize, copy: In<BoxCopy>,
+    ) {
+        driver!(cuGraphAddMemcpyNode(
+            node,
+            graph,
+            after,
+            count,
+            &copy.get()?.for_driver()?,
+            context::current()?
+        ))
     }
 
     fn cudaGraphAddMemcpyNode1D(
-        node: Opaque, graph: Handle, after: Opaque, count: usize, to: Address, from: Address, bytes: usize, direction: u32,
+        node: Opaque, graph: Handle, after: Opaque, count: usize, to: Address, from: Address,
+        bytes: usize, direction: u32,
     ) {
         let copy = BoxCopy::line(to, from, bytes, direction).for_driver()?;
         driver!(cuGraphAddMemcpyNode(node, graph, after, count, &copy, context::current()?))
     }
 
-    fn cudaGraphAddMemsetNode(node: Opaque, graph: Handle, after: Opaque, count: usize, fill: Opaque) {
+    fn cudaGraphAddMemsetNode(
+        node: Opaque, graph: Handle, after: Opaque, count: usize, fill: Opaque,
+    ) {
         driver!(cuGraphAddMemsetNode(node, graph, after, count, fill, context::current()?))
     }
 }
@@ -43,26 +57,36 @@ forward! { context::current;
     fn cudaGraphCreate(graph: Opaque, flags: u32) = cuGraphCreate;
     fn cudaGraphClone(clone: Opaque, graph: Handle) = cuGraphClone;
     fn cudaGraphDestroy(graph: Handle) = cuGraphDestroy;
-    fn cudaGraphAddEmptyNode(node: Opaque, graph: Handle, after: Opaque, count: usize) = cuGraphAddEmptyNode;
-    fn cudaGraphAddHostNode(node: Opaque, graph: Handle, after: Opaque, count: usize, call: Opaque) = cuGraphAddHostNode;
+    fn cudaGraphAddEmptyNode(
+        node: Opaque, graph: Handle, after: Opaque, count: usize,
+    ) = cuGraphAddEmptyNode;
+    fn cudaGraphAddHostNode(
+        node: Opaque, graph: Handle, after: Opaque, count: usize, call: Opaque,
+    ) = cuGraphAddHostNode;
     fn cudaGraphAddChildGraphNode(
-        node: Opaque, graph: Handle, after: Opaque, count: usize, child: Handle
+        node: Opaque, graph: Handle, after: Opaque, count: usize, child: Handle,
     ) = cuGraphAddChildGraphNode;
     fn cudaGraphAddEventRecordNode(
-        node: Opaque, graph: Handle, after: Opaque, count: usize, event: Handle
+        node: Opaque, graph: Handle, after: Opaque, count: usize, event: Handle,
     ) = cuGraphAddEventRecordNode;
     fn cudaGraphAddEventWaitNode(
-        node: Opaque, graph: Handle, after: Opaque, count: usize, event: Handle
+        node: Opaque, graph: Handle, after: Opaque, count: usize, event: Handle,
     ) = cuGraphAddEventWaitNode;
     fn cudaGraphAddDependencies(
-        graph: Handle, from: Opaque, to: Opaque, edges: Opaque, count: usize
+        graph: Handle, from: Opaque, to: Opaque, edges: Opaque, count: usize,
     ) = cuGraphAddDependencies;
     fn cudaGraphGetNodes(graph: Handle, nodes: Opaque, count: Opaque) = cuGraphGetNodes;
     fn cudaGraphGetRootNodes(graph: Handle, nodes: Opaque, count: Opaque) = cuGraphGetRootNodes;
-    fn cudaGraphGetEdges(graph: Handle, from: Opaque, to: Opaque, edges: Opaque, count: Opaque) = cuGraphGetEdges;
+    fn cudaGraphGetEdges(
+        graph: Handle, from: Opaque, to: Opaque, edges: Opaque, count: Opaque,
+    ) = cuGraphGetEdges;
     fn cudaGraphNodeGetType(node: Handle, kind: Opaque) = cuGraphNodeGetType;
-    fn cudaGraphInstantiate(executable: Opaque, graph: Handle, flags: u64) = cuGraphInstantiateWithFlags;
-    fn cudaGraphInstantiateWithFlags(executable: Opaque, graph: Handle, flags: u64) = cuGraphInstantiateWithFlags;
+    fn cudaGraphInstantiate(
+        executable: Opaque, graph: Handle, flags: u64,
+    ) = cuGraphInstantiateWithFlags;
+    fn cudaGraphInstantiateWithFlags(
+        executable: Opaque, graph: Handle, flags: u64,
+    ) = cuGraphInstantiateWithFlags;
     fn cudaGraphExecUpdate(executable: Handle, graph: Handle, outcome: Opaque) = cuGraphExecUpdate;
     fn cudaGraphExecDestroy(executable: Handle) = cuGraphExecDestroy;
     fn cudaGraphUpload / cudaGraphUpload_ptsz(executable: Handle, stream: Handle) = cuGraphUpload;

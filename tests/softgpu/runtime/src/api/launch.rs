@@ -64,31 +64,50 @@ fn blame_shape(launched: Result, grid: Dim3, block: Dim3) -> Result {
 }
 
 api! {
-    fn cudaLaunchKernel / cudaLaunchKernel_ptsz | __cudaLaunchKernel / __cudaLaunchKernel_ptsz [null](
-        function: usize, grid: Dim3, block: Dim3, arguments: Opaque, shared_bytes: usize, stream: Handle,
+    fn cudaLaunchKernel / cudaLaunchKernel_ptsz
+    | __cudaLaunchKernel / __cudaLaunchKernel_ptsz [null](
+        function: usize, grid: Dim3, block: Dim3, arguments: Opaque, shared_bytes: usize,
+        stream: Handle,
     ) {
         let (kernel, shared) = (prepare(function, stream)?, narrow(shared_bytes)?);
-        let launched = driver!(null, cuLaunchKernel(
-            kernel, grid.x, grid.y, grid.z, block.x, block.y, block.z, shared, stream, arguments, 0usize,
-        ));
+        let launched = driver!(
+            null,
+            cuLaunchKernel(
+                kernel, grid.x, grid.y, grid.z, block.x, block.y, block.z, shared, stream,
+                arguments, 0usize,
+            )
+        );
         blame_shape(launched, grid, block)
     }
 
     fn cudaLaunchCooperativeKernel / cudaLaunchCooperativeKernel_ptsz [null](
-        function: usize, grid: Dim3, block: Dim3, arguments: Opaque, shared_bytes: usize, stream: Handle,
+        function: usize, grid: Dim3, block: Dim3, arguments: Opaque, shared_bytes: usize,
+        stream: Handle,
     ) {
         let (kernel, shared) = (prepare(function, stream)?, narrow(shared_bytes)?);
-        let launched = driver!(null, cuLaunchCooperativeKernel(
-            kernel, grid.x, grid.y, grid.z, block.x, block.y, block.z, shared, stream, arguments,
-        ));
+        let launched = driver!(
+            null,
+            cuLaunchCooperativeKernel(
+                kernel, grid.x, grid.y, grid.z, block.x, block.y, block.z, shared, stream,
+                arguments,
+            )
+        );
         blame_shape(launched, grid, block)
     }
 
-    fn cudaLaunchKernelExC / cudaLaunchKernelExC_ptsz [null](config: In<Config>, function: usize, arguments: Opaque) {
-        let Config { grid, block, shared_bytes, stream, attributes, attribute_count } = config.get()?;
+    fn cudaLaunchKernelExC / cudaLaunchKernelExC_ptsz [null](
+        config: In<Config>, function: usize, arguments: Opaque,
+    ) {
+        let Config { grid, block, shared_bytes, stream, attributes, attribute_count } =
+            config.get()?;
         let (kernel, shared_bytes) = (prepare(function, stream)?, narrow(shared_bytes)?);
-        let config = LaunchConfig { grid, block, shared_bytes, stream, attributes, attribute_count };
-        blame_shape(driver!(null, cuLaunchKernelEx(&config, kernel, arguments, 0usize)), grid, block)
+        let config =
+            LaunchConfig { grid, block, shared_bytes, stream, attributes, attribute_count };
+        blame_shape(
+            driver!(null, cuLaunchKernelEx(&config, kernel, arguments, 0usize)),
+            grid,
+            block,
+        )
     }
 
     fn cudaGetKernel(kernel: Out<Handle>, function: usize) {
@@ -102,7 +121,8 @@ api! {
     fn cudaFuncGetAttributes(out: Out<Attributes>, function: usize) {
         let function = function_of(function)?;
         let get = |attribute: u32| fetch!(i32, cuFuncGetAttribute(attribute, function));
-        let mut attributes = Attributes { max_threads: get(MAX_THREADS_PER_BLOCK)?, ..Default::default() };
+        let mut attributes =
+            Attributes { max_threads: get(MAX_THREADS_PER_BLOCK)?, ..Default::default() };
         for (size, attribute) in attributes.sizes.iter_mut().zip(SHARED_SIZE_BYTES..) {
             *size = get(attribute)? as usize;
         }
@@ -132,35 +152,63 @@ api! {
         driver!(cuKernelSetAttribute(attribute, value, kernel, device))
     }
 
-    fn cudaOccupancyMaxActiveBlocksPerMultiprocessor(blocks: Opaque, function: usize, threads: i32, shared_bytes: usize) {
-        cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(blocks, function, threads, shared_bytes, 0).result()
+    fn cudaOccupancyMaxActiveBlocksPerMultiprocessor(
+        blocks: Opaque, function: usize, threads: i32, shared_bytes: usize,
+    ) {
+        cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(
+            blocks,
+            function,
+            threads,
+            shared_bytes,
+            0,
+        )
+        .result()
     }
 
     fn cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(
         blocks: Opaque, function: usize, threads: i32, shared_bytes: usize, flags: u32,
     ) {
         let function = function_of(function)?;
-        driver!(cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(blocks, function, threads, shared_bytes, flags))
+        driver!(cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(
+            blocks,
+            function,
+            threads,
+            shared_bytes,
+            flags
+        ))
     }
 
-    fn cudaOccupancyAvailableDynamicSMemPerBlock(bytes: Opaque, function: usize, blocks: i32, threads: i32) {
-        driver!(cuOccupancyAvailableDynamicSMemPerBlock(bytes, function_of(function)?, blocks, threads))
+    fn cudaOccupancyAvailableDynamicSMemPerBlock(
+        bytes: Opaque, function: usize, blocks: i32, threads: i32,
+    ) {
+        driver!(cuOccupancyAvailableDynamicSMemPerBlock(
+            bytes,
+            function_of(function)?,
+            blocks,
+            threads
+        ))
     }
 }
 
 forward! { context::current;
     fn cudaLibraryLoadData(
         library: Opaque, image: Opaque, jit_options: Opaque, jit_values: Opaque, jit_count: u32,
-        options: Opaque, values: Opaque, count: u32
+        options: Opaque, values: Opaque, count: u32,
     ) = cuLibraryLoadData;
     fn cudaLibraryLoadFromFile(
         library: Opaque, path: Opaque, jit_options: Opaque, jit_values: Opaque, jit_count: u32,
-        options: Opaque, values: Opaque, count: u32
+        options: Opaque, values: Opaque, count: u32,
     ) = cuLibraryLoadFromFile;
     fn cudaLibraryUnload(library: Handle) = cuLibraryUnload;
     fn cudaLibraryGetKernel(kernel: Opaque, library: Handle, name: Opaque) = cuLibraryGetKernel;
     fn cudaLibraryGetKernelCount(count: Opaque, library: Handle) = cuLibraryGetKernelCount;
-    fn cudaLibraryEnumerateKernels(kernels: Opaque, count: u32, library: Handle) = cuLibraryEnumerateKernels;
-    fn cudaLibraryGetGlobal(address: Opaque, bytes: Opaque, library: Handle, name: Opaque) = cuLibraryGetGlobal;
-    fn cudaLibraryGetManaged(address: Opaque, bytes: Opaque, library: Handle, name: Opaque) = cuLibraryGetManaged;
+    fn cudaLibraryEnumerateKernels(
+        kernels: Opaque, count: u32, library: Handle,
+    ) = cuLibraryEnumerateKernels;
+    fn cudaLibraryGetGlobal(
+        address: Opaque, bytes: Opaque, library: Handle, name: Opaque,
+    ) = cuLibraryGetGlobal;
+    fn cudaLibraryGetManaged(
+        address: Opaque, bytes: Opaque, library: Handle, name: Opaque,
+    ) = cuLibraryGetManaged;
 }

@@ -97,8 +97,15 @@ api! {
             (pointer::DEVICE_POINTER, &raw mut found.on_device as usize),
             (pointer::HOST_POINTER, &raw mut found.on_host as usize),
             (pointer::IS_MANAGED, &raw mut managed as usize),
-        ].into_iter().unzip();
-        driver!(cuPointerGetAttributes(values.len() as u32, attributes.as_ptr(), values.as_ptr(), address))?;
+        ]
+        .into_iter()
+        .unzip();
+        driver!(cuPointerGetAttributes(
+            values.len() as u32,
+            attributes.as_ptr(),
+            values.as_ptr(),
+            address
+        ))?;
         out.set(match found.memory {
             0 => PointerAttributes { device: NO_DEVICE, on_host: address, ..found },
             _ if managed != 0 => PointerAttributes { memory: MEMORY_MANAGED, ..found },
@@ -111,23 +118,28 @@ forward! { context::current;
     fn cudaMemGetInfo(free: Opaque, total: Opaque) = cuMemGetInfo;
     fn cudaHostRegister(address: Address, bytes: usize, flags: u32) = cuMemHostRegister;
     fn cudaHostUnregister(address: Address) = cuMemHostUnregister;
-    fn cudaHostGetDevicePointer(on_device: Opaque, address: Address, flags: u32) = cuMemHostGetDevicePointer;
+    fn cudaHostGetDevicePointer(
+        on_device: Opaque, address: Address, flags: u32,
+    ) = cuMemHostGetDevicePointer;
     fn cudaHostGetFlags(flags: Opaque, address: Address) = cuMemHostGetFlags;
     fn cudaIpcGetMemHandle(exported: Opaque, address: Address) = cuIpcGetMemHandle;
     fn cudaIpcOpenMemHandle(address: Opaque, exported: IpcHandle, flags: u32) = cuIpcOpenMemHandle;
     fn cudaIpcCloseMemHandle(address: Address) = cuIpcCloseMemHandle;
 
-    fn cudaMemAdvise(address: Address, bytes: usize, advice: u32, location: Location) = cuMemAdvise;
+    fn cudaMemAdvise(address: Address, bytes: usize, advice: u32, location: Location)
+    = cuMemAdvise;
     fn cudaMemPrefetchAsync / cudaMemPrefetchAsync_ptsz(
-        address: Address, bytes: usize, location: Location, flags: u32, stream: Handle
+        address: Address, bytes: usize, location: Location, flags: u32, stream: Handle,
     ) = cuMemPrefetchAsync;
     fn cudaStreamAttachMemAsync / cudaStreamAttachMemAsync_ptsz(
-        stream: Handle, address: Address, bytes: usize, flags: u32
+        stream: Handle, address: Address, bytes: usize, flags: u32,
     ) = cuStreamAttachMemAsync;
 
-    fn cudaMallocAsync / cudaMallocAsync_ptsz(address: Opaque, bytes: usize, stream: Handle) = cuMemAllocAsync;
+    fn cudaMallocAsync / cudaMallocAsync_ptsz(
+        address: Opaque, bytes: usize, stream: Handle,
+    ) = cuMemAllocAsync;
     fn cudaMallocFromPoolAsync / cudaMallocFromPoolAsync_ptsz(
-        address: Opaque, bytes: usize, pool: Handle, stream: Handle
+        address: Opaque, bytes: usize, pool: Handle, stream: Handle,
     ) = cuMemAllocFromPoolAsync;
     fn cudaFreeAsync / cudaFreeAsync_ptsz(address: Address, stream: Handle) = cuMemFreeAsync;
     fn cudaDeviceGetDefaultMemPool(pool: Opaque, device: i32) = cuDeviceGetDefaultMemPool;
@@ -136,8 +148,10 @@ forward! { context::current;
     fn cudaMemPoolCreate(pool: Opaque, properties: Opaque) = cuMemPoolCreate;
     fn cudaMemPoolDestroy(pool: Handle) = cuMemPoolDestroy;
     fn cudaMemPoolTrimTo(pool: Handle, bytes: usize) = cuMemPoolTrimTo;
-    fn cudaMemPoolGetAttribute(pool: Handle, attribute: u32, value: Opaque) = cuMemPoolGetAttribute;
-    fn cudaMemPoolSetAttribute(pool: Handle, attribute: u32, value: Opaque) = cuMemPoolSetAttribute;
+    fn cudaMemPoolGetAttribute(pool: Handle, attribute: u32, value: Opaque)
+    = cuMemPoolGetAttribute;
+    fn cudaMemPoolSetAttribute(pool: Handle, attribute: u32, value: Opaque)
+    = cuMemPoolSetAttribute;
     fn cudaMemPoolGetAccess(flags: Opaque, pool: Handle, location: Opaque) = cuMemPoolGetAccess;
     fn cudaMemPoolSetAccess(pool: Handle, access: Opaque, count: usize) = cuMemPoolSetAccess;
 }

@@ -1,4 +1,4 @@
-//! The exported functions, by subject. Each that NVIDIA's runtime has beyond these says so and fails.
+//! The exported functions, by subject. The rest of NVIDIA's runtime is exported as unsupported.
 
 mod copy;
 mod device;

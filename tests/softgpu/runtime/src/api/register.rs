@@ -75,7 +75,9 @@ api! {
         })
     }
 
-    fn __cudaPopCallConfiguration(grid: Out<Dim3>, block: Out<Dim3>, shared_bytes: Out<usize>, stream: Out<Handle>) {
+    fn __cudaPopCallConfiguration(
+        grid: Out<Dim3>, block: Out<Dim3>, shared_bytes: Out<usize>, stream: Out<Handle>,
+    ) {
         let top = CONFIGURATIONS.with(|stack| stack.iter().rev().find_map(Cell::take));
         let top = top.ok_or(Status::MISSING_CONFIGURATION)?;
         grid.set(top.grid)?;
