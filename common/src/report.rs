@@ -14,7 +14,9 @@ pub struct Report {
     pub residencies: u64,
     #[serde(serialize_with = "seal_reasons_met")]
     pub seal_reasons: BTreeMap<SealReason, u64>,
+    pub guests: u64,
     pub copies: Routed,
+    pub events: Routed,
     pub synchronizations: Routed,
     pub collectives: Collectives,
 }
@@ -63,7 +65,7 @@ impl Report {
 
     /// The table for people: `process` names whose it is.
     pub fn to_summary(&self, process: &str) -> String {
-        let Self { launches, copies, synchronizations: waits, collectives, .. } = self;
+        let Self { launches, copies, events, synchronizations: waits, collectives, .. } = self;
         let mut lines = vec![
             format!("warpshim: summary of {process}"),
             format!("  {:<18}{:>10}{:>10}", "", "resident", "native"),
@@ -71,6 +73,7 @@ impl Report {
         for (calls, resident, native) in [
             ("launches", launches.resident, launches.native),
             ("copies", copies.resident, copies.native),
+            ("events", events.resident, events.native),
             ("synchronizations", waits.resident, waits.native),
         ] {
             lines.push(format!("  {calls:<18}{resident:>10}{native:>10}"));
@@ -79,6 +82,9 @@ impl Report {
             lines.push(format!("  {:<18}{:>10}{:>10}", "collectives", "", collectives.forwarded));
         }
         lines.push(format!("  {:<18}{:>10}", "residencies", self.residencies));
+        if self.guests > 0 {
+            lines.push(format!("  {:<18}{:>10}", "guests", self.guests));
+        }
 
         let native = self.native_reasons.iter().map(|(why, &n)| (n, why.name(), why.meaning()));
         lines.extend(reason_rows("why launches were native", native));

@@ -36,6 +36,11 @@ struct Crew {
     alignas(128) uint32_t copied;
     // Shares of the staged batch's tasks that are finished.
     alignas(128) uint32_t arrivals;
+    // For a shared master, whose blocks close together. These decide only when, so they need no order.
+    alignas(128) uint32_t busy_lanes;
+    // The low bits of the time at which a batch last ended, or zero before the first.
+    uint32_t last_busy;
+    uint32_t is_closing;
     alignas(128) uint4 staged[BATCH_BYTES / sizeof(uint4)];
 
     __device__ uint32_t check_in() { return gpu::fetch_increment_acq_rel(&checked_in); }
@@ -43,7 +48,7 @@ struct Crew {
     __device__ void check_out() {
         // Pairs with the other blocks' check-outs: none of them touches these words again.
         if (gpu::fetch_increment_acq_rel(&checked_out) + 1 == gridDim.x) {
-            checked_in = checked_out = call = copied = arrivals = 0;
+            checked_in = checked_out = call = copied = arrivals = busy_lanes = last_busy = is_closing = 0;
         }
     }
 

@@ -6,56 +6,46 @@
 #include "ordering.cuh"
 
 struct Intake {
+    LaneControl* control;
     uint64_t head;
     uint64_t tail;
-    uint64_t born;
     // The tail will not move again.
     bool is_last;
 
-    __device__ void open(const MasterArguments& arguments) {
-        head = tail = arguments.start;
-        born = nanoseconds();
+    __device__ void open(LaneControl* lane, uint64_t start) {
+        control = lane;
+        head = tail = start;
         is_last = false;
-        host::store_relaxed(&arguments.control->phase, RUNNING);
+        host::store_relaxed(&control->phase, RUNNING);
     }
 
-    // Returns the bytes of tasks that wait in the ring, or zero when the residency is over.
-    __device__ uint32_t await_tasks(const MasterArguments& arguments) {
-        const uint64_t idle_since = nanoseconds();
-        for (uint32_t polls = 0; !is_last; ++polls) {
-            read_tail(arguments);
-            if (is_last) break;
-            const uint64_t now = nanoseconds();
-            const bool is_idle = tail == head && now - idle_since >= arguments.idle_nanoseconds;
-            if (is_idle || now - born >= arguments.age_nanoseconds) close(arguments);
-            if (tail != head) break;
-            pause_after(polls);
-        }
-        return tail - head;
-    }
-
-    __device__ void finish(const MasterArguments& arguments, uint32_t bytes) {
-        head += bytes;
-        // Pairs with the host's acquire of `done`, which then sees all that these tasks wrote.
-        host::store_release(&arguments.control->done, head);
-    }
-
-  private:
     // Pairs with the host's release of the tail. One acquire serves every task below that tail:
-    // what CUDA orders before a launch either happened before the host queued it, or is a call
-    // that sealed the lane first.
-    __device__ void read_tail(const MasterArguments& arguments) {
-        const uint64_t word = host::load_acquire(&arguments.control->tail);
+    // what CUDA orders before a task happened before the host queued it, or is a wait in the lane, or
+    // is a call that sealed the lane first.
+    __device__ void read_tail() {
+        const uint64_t word = host::load_acquire(&control->tail);
         tail = word & ~SEALED;
         is_last = word & SEALED;
     }
 
-    __device__ void close(const MasterArguments& arguments) {
-        host::store_relaxed(&arguments.control->phase, CLOSING);
+    __device__ void close() {
+        host::store_relaxed(&control->phase, CLOSING);
         // Pairs with the host's fence: it sees CLOSING, or the read below sees its task.
         host::fence();
-        read_tail(arguments);
+        read_tail();
         is_last = true;
-        host::store_relaxed(&arguments.control->phase, tail | FINAL);
+        host::store_relaxed(&control->phase, tail | FINAL);
+    }
+
+    __device__ void finish(uint32_t bytes) {
+        head += bytes;
+        // Pairs with the acquire of `done` by the host or by a wait, which then sees all that these
+        // tasks wrote.
+        host::store_release(&control->done, head);
     }
 };
+
+// The piece of a ring that lies `offset` bytes after `position`.
+__device__ inline uint4 read_ring(const uint4* ring, uint64_t position, uint32_t offset) {
+    return __ldcv(&ring[(uint32_t(position) + offset) % RING_BYTES / sizeof(uint4)]);
+}

@@ -5,12 +5,18 @@
 #include <stdint.h>
 
 constexpr uint32_t MASTER_THREADS = 1024;
-constexpr uint32_t LANES = 16;
-constexpr uint32_t RING_BYTES = 128 << 10;
+constexpr uint32_t CARRIED_LANES = 16;
+constexpr uint32_t RING_BYTES = 64 << 10;
+constexpr uint32_t RING_STRIDE = 69760;
 constexpr uint32_t TASK_ALIGN = 16;
 constexpr uint32_t SHARED_ALIGN = 128;
 constexpr uint32_t TASK_BARRIERS = 14;
 constexpr uint32_t MAX_TASK_BYTES = 4144;
+constexpr uint32_t ARENA_BYTES = 48 << 10;
+constexpr uint32_t WAIT_BODY = 0xffff;
+constexpr uint32_t GUEST_TASK_BYTES = 1024;
+constexpr uint32_t GUEST_TASK_WARPS = 24;
+constexpr uint32_t GUEST_LANES_PER_BLOCK = 32;
 
 constexpr uint64_t SEALED = 1;
 constexpr uint64_t RUNNING = 1;
@@ -42,7 +48,8 @@ struct MasterArguments {
     const uint4* ring;
     uint64_t* timings;
     uint64_t start;
-    uint32_t lane;
+    uint16_t crew;
+    uint16_t guest_lanes;
     uint32_t idle_nanoseconds;
     uint64_t age_nanoseconds;
 };

@@ -1,182 +1,37 @@
-// The master: a resident kernel that runs the tasks of one lane, in order.
+// The master: a resident kernel that runs tasks from rings in pinned memory.
 //
-// The leader fetches tasks in batches. While each fits its own block, a barrier is all that lies
-// between two of them. At the first task that asks for more, it stages the rest of the batch for
-// the crew, and tasks are then ordered by counting arrivals.
+// Both kinds are one kernel, so that the bodies are compiled once.
 
-#include "crew.cuh"
-#include "intake.cuh"
-#include "run_task.cuh"
+#include "carried.cuh"
+#include "shared.cuh"
 
-// A sealed master may still be draining while the next one runs, so each lane has its own crew.
-__device__ Crew warpshim_crews[LANES];
+// A sealed master may still be draining while the next one runs, so each carried lane has its own
+// crew. The last is the shared master's.
+__device__ Crew warpshim_crews[CARRIED_LANES + 1];
 
-// A block's state lives in shared memory, which leaves the registers to the bodies.
-// Thread 0 writes it; the others read it after a barrier.
-struct Block {
-    // A task is read before it is known to lie within the batch, so there is one spare piece.
-    uint4 batch[BATCH_BYTES / sizeof(uint4) + 1];
-    uint32_t batch_bytes;
-    // This block's place in the crew; the leader's is 0.
+struct MasterBlock {
+    union {
+        carried::Block carried;
+        shared::Block shared;
+    };
+    // This block's place in the order of checking in.
     uint32_t rank;
-    Call call;
-    Intake intake;
-    uint64_t task_began;
 };
 
-__shared__ Block warpshim_block;
+__shared__ MasterBlock warpshim_block;
 
-namespace {
-
-__device__ Block& self() { return warpshim_block; }
-__device__ bool is_first_thread() { return threadIdx.x == 0; }
-__device__ uint32_t batch_start() { return __cvta_generic_to_shared(self().batch); }
-
-__device__ void report_time(const MasterArguments& arguments, const Task& task) {
-    const uint64_t elapsed = min(nanoseconds() - self().task_began, uint64_t{UINT32_MAX});
-    const uint64_t label = task.timed() << 16 | task.width();
-    host::store_relaxed(&arguments.timings[task.body()], label << 32 | elapsed);
-}
-
-// The leader runs tasks for as long as they need no one else, and returns the first that it did not.
-__device__ Task run_alone(const MasterArguments& arguments, uint32_t end) {
-    Task task = Task::at(batch_start());
-    while (task.is_within(end) && task.width() == 1) {
-        const bool keeps_time = task.timed() && is_first_thread();
-        if (keeps_time) self().task_began = nanoseconds();
-        run_share(task, 0, 1);
-        const Task next = task.next();
-        sync_block();
-        if (keeps_time) report_time(arguments, task);
-        task = next;
-    }
-    return task;
-}
-
-// Stages the batch from `task` on, and calls every block that has checked in.
-__device__ void call_crew(Crew& crew, const Task& task, uint32_t end) {
-    const uint32_t bytes = end - task.address, first = (task.address - batch_start()) / sizeof(uint4);
-    if (threadIdx.x < bytes / sizeof(uint4)) crew.staged[threadIdx.x] = self().batch[first + threadIdx.x];
-    // The release below then covers what every thread staged.
-    sync_block();
-    if (is_first_thread()) {
-        self().call = self().call.next(gpu::load_relaxed(&crew.checked_in), bytes);
-        gpu::store_relaxed(&crew.copied, 0);
-        gpu::store_relaxed(&crew.arrivals, 0);
-        gpu::store_release(&crew.call, self().call.word);
-    }
-    sync_block();
-}
-
-__device__ void await_arrivals(const Crew& crew, uint32_t expected) {
-    if (is_first_thread()) await_count(&crew.arrivals, expected);
-    sync_block();
-}
-
-// Runs this block's part of a staged batch, and returns the first task that does not lie within it.
-//
-// Every member walks the same tasks and so expects the same arrivals. None arrives for a task
-// before all earlier arrivals are in, which makes one running count enough.
-__device__ Task run_together(const MasterArguments& arguments, Crew& crew, Task task, uint32_t end) {
-    uint32_t expected = 0;
-    // The leader ran the last task alone, and has not told the others.
-    bool leader_owes_arrival = false;
-
-    for (; task.is_within(end); task = task.next()) {
-        const uint32_t rank = self().rank, width = min(task.width(), self().call.members());
-        const bool leads = rank == 0, keeps_time = leads && is_first_thread() && task.timed();
-
-        if (width > 1 && leader_owes_arrival) {
-            if (leads && is_first_thread()) gpu::increment_release(&crew.arrivals);
-            ++expected;
-        }
-        if (rank < width) {
-            // The leader waits after each task instead, so it is always up to date here.
-            if (!leads) await_arrivals(crew, expected);
-            if (keeps_time) self().task_began = nanoseconds();
-            run_share(task, rank, width);
-            sync_block();
-            if (width > 1 && is_first_thread()) gpu::increment_release(&crew.arrivals);
-        }
-        if (width > 1) {
-            expected += width;
-            if (leads) await_arrivals(crew, expected);
-        }
-        leader_owes_arrival = width == 1;
-        if (keeps_time) report_time(arguments, task);
-    }
-    return task;
-}
-
-// The leader's next batch comes from the ring. Returns its bytes, or zero when there will be no more.
-__device__ uint32_t fetch_batch(const MasterArguments& arguments) {
-    if (is_first_thread()) self().batch_bytes = min(self().intake.await_tasks(arguments), BATCH_BYTES);
-    sync_block();
-    const uint32_t bytes = self().batch_bytes, position = self().intake.head + threadIdx.x * sizeof(uint4);
-    if (threadIdx.x < bytes / sizeof(uint4)) {
-        self().batch[threadIdx.x] = __ldcv(&arguments.ring[position % RING_BYTES / sizeof(uint4)]);
-    }
-    sync_block();
-    return bytes;
-}
-
-// A helper's next batch comes from the leader. Returns its bytes, or zero when it is dismissed.
-__device__ uint32_t receive_batch(Crew& crew) {
-    // No thread still reads the last call.
-    sync_block();
-    if (is_first_thread()) {
-        Call& call = self().call;
-        do call = crew.await_call(call);
-        while (!call.is_dismissal() && call.members() <= self().rank);
-    }
-    sync_block();
-    if (self().call.is_dismissal()) return 0;
-    const uint32_t bytes = self().call.bytes();
-    if (threadIdx.x < bytes / sizeof(uint4)) self().batch[threadIdx.x] = __ldcg(&crew.staged[threadIdx.x]);
-    sync_block();
-    if (is_first_thread()) gpu::increment_release(&crew.copied);
-    return bytes;
-}
-
-__device__ void lead(const MasterArguments& arguments, Crew& crew) {
-    if (is_first_thread()) self().intake.open(arguments);
-    while (const uint32_t bytes = fetch_batch(arguments)) {
-        const uint32_t end = batch_start() + bytes;
-        Task task = run_alone(arguments, end);
-        const bool needs_crew = task.is_within(end);
-        if (needs_crew) {
-            call_crew(crew, task, end);
-            task = run_together(arguments, crew, task, end);
-        }
-        // Every task ended with a barrier, so thread 0 speaks for the block.
-        if (is_first_thread()) {
-            self().intake.finish(arguments, task.address - batch_start());
-            if (needs_crew) await_count(&crew.copied, self().call.members() - 1);
-        }
-    }
-    if (is_first_thread()) gpu::store_relaxed(&crew.call, Call::DISMISSAL);
-}
-
-__device__ void help(const MasterArguments& arguments, Crew& crew) {
-    while (const uint32_t bytes = receive_batch(crew)) {
-        run_together(arguments, crew, Task::at(batch_start()), batch_start() + bytes);
-    }
-}
-
-}  // namespace
+__device__ inline carried::Block& carried::self() { return warpshim_block.carried; }
+__device__ inline shared::Block& shared::self() { return warpshim_block.shared; }
 
 // Asking for one block an SM keeps ptxas from spilling bodies in order to fit two.
 extern "C" __global__ void __launch_bounds__(MASTER_THREADS, 1) warpshim_master(const MasterArguments arguments) {
-    Crew& crew = warpshim_crews[arguments.lane];
-    if (is_first_thread()) {
-        self().rank = crew.check_in();
-        self().call = {0};
-    }
+    Crew& crew = warpshim_crews[arguments.crew];
+    if (is_first_thread()) warpshim_block.rank = crew.check_in();
     sync_block();
-    if (self().rank == 0) {
-        lead(arguments, crew);
+    if (arguments.guest_lanes == 0) {
+        carried::run(arguments, crew, warpshim_block.rank);
     } else {
-        help(arguments, crew);
+        shared::run(arguments, crew, warpshim_block.rank);
     }
     if (is_first_thread()) crew.check_out();
 }

@@ -40,6 +40,11 @@ struct Task {
         return static_cast<const TaskHeader*>(__cvta_shared_to_generic(address))->blocks;
     }
 
+    __device__ uint32_t busy_warps() const { return warps_per_block() * blocks_at_once(); }
+    __device__ const uint64_t* payload() const {
+        return static_cast<const uint64_t*>(__cvta_shared_to_generic(address + sizeof(TaskHeader)));
+    }
+
     __device__ Task next() const { return at(address + bytes()); }
 
     // A batch may end in the middle of a task, which the next batch fetches again.
@@ -58,27 +63,61 @@ struct Task {
     }
 };
 
+// The warps that run a lane's tasks, and what they have been lent.
+struct Team {
+    // This thread's place among the team's.
+    uint32_t thread;
+    uint32_t arena;
+    // Task blocks that run side by side take this barrier and those after it.
+    uint32_t first_barrier;
+    // Free between two rounds of task blocks.
+    uint32_t round_barrier;
+};
+
+__device__ inline uint32_t arena_start() { return __cvta_generic_to_shared(warpshim_arena); }
+
 // Runs the task's blocks `rank`, `rank + width` and so on, several side by side. The caller's next
 // barrier ends the share.
-__device__ inline void run_share(const Task& task, uint32_t rank, uint32_t width) {
-    const uint32_t warp = threadIdx.x / 32, lane = threadIdx.x % 32;
-    const uint32_t busy_warps = task.warps_per_block() * task.blocks_at_once();
-    if (warp >= busy_warps) return;
+__device__ inline void run_share(const Task& task, const Team& team, uint32_t rank, uint32_t width) {
+    const uint32_t warp = team.thread / 32, lane = team.thread % 32;
+    if (warp >= task.busy_warps()) return;
     // This is warp / warps_per_block, in a third of a division's time.
     const uint32_t slot = __popc(__ballot_sync(~0u, (lane + 1) * task.warps_per_block() <= warp));
 
     for (uint32_t first = rank;;) {
         const uint32_t block = first + slot * width;
         if (block < task.blocks()) {
-            warpshim_run_body(task.body(), task.address, block, threadIdx.x - slot * task.warps_per_block() * 32,
-                              __cvta_generic_to_shared(warpshim_arena) + slot * task.shared_stride(), slot + 1);
+            warpshim_run_body(task.body(), task.address, block, team.thread - slot * task.warps_per_block() * 32,
+                              team.arena + slot * task.shared_stride(), team.first_barrier + slot);
         }
         first += task.blocks_at_once() * width;
         if (first >= task.blocks()) return;
         // The next task block takes over this one's shared memory.
-        if (task.shared_stride() != 0) {
-            asm volatile("barrier.sync %0, %1;" ::"n"(TASK_BARRIERS + 1), "r"(busy_warps * 32) : "memory");
-        }
+        if (task.shared_stride() != 0) sync_warps(team.round_barrier, task.busy_warps());
         __syncwarp();
     }
+}
+
+__device__ inline void report_time(const MasterArguments& arguments, const Task& task, uint64_t began) {
+    const uint64_t elapsed = min(nanoseconds() - began, uint64_t{UINT32_MAX});
+    const uint64_t label = task.timed() << 16 | task.width();
+    host::store_relaxed(&arguments.timings[task.body()], label << 32 | elapsed);
+}
+
+// Runs tasks for as long as they need no one but this team, and returns the first that it did not.
+// `began` is in shared memory, to spare a register.
+template <typename Sync>
+__device__ Task run_alone(const MasterArguments& arguments, const Team& team, uint32_t start, uint32_t end,
+                          uint64_t& began, Sync sync_team) {
+    Task task = Task::at(start);
+    while (task.is_within(end) && task.width() == 1) {
+        const bool keeps_time = task.timed() && team.thread == 0;
+        if (keeps_time) began = nanoseconds();
+        run_share(task, team, 0, 1);
+        const Task next = task.next();
+        sync_team();
+        if (keeps_time) report_time(arguments, task, began);
+        task = next;
+    }
+    return task;
 }

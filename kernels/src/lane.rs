@@ -5,9 +5,17 @@
 
 use std::sync::atomic::AtomicU64;
 
-/// Lanes of a context, and so the most residencies that it has in flight.
-pub const LANES: usize = 16;
-pub const RING_BYTES: usize = 128 << 10;
+use crate::MAX_TASK_BYTES;
+
+/// Lanes of a context's carried masters, and so the most of those that it has in flight.
+pub const CARRIED_LANES: usize = 16;
+/// Lanes of a context's shared master.
+pub const GUEST_LANES: usize = 128;
+pub const GUEST_LANES_PER_BLOCK: usize = 32;
+
+pub const RING_BYTES: usize = 64 << 10;
+/// From one ring to the next. The slack lets the host write a task that wraps in one piece.
+pub const RING_STRIDE: usize = (RING_BYTES + MAX_TASK_BYTES).next_multiple_of(128);
 
 /// In [`LaneControl::tail`]: no task will follow.
 pub const SEALED: u64 = 1;
@@ -39,13 +47,17 @@ pub struct LaneControl<Word = AtomicU64> {
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct MasterArguments {
+    /// For a shared master, this and `ring` are the first of an array.
     pub control: u64,
     pub ring: u64,
     /// One [`Timing`] for each body.
     pub timings: u64,
-    /// Position of the first task.
+    /// Position of a carried master's first task. A guest lane starts at its `done`.
     pub start: u64,
-    pub lane: u32,
+    /// The index of a carried master's lane, or [`CARRIED_LANES`] for a shared master.
+    pub crew: u16,
+    /// Zero for a carried master. The n-th block to check in serves lanes n, n + blocks and so on.
+    pub guest_lanes: u16,
     /// The master closes itself after this long without a task...
     pub idle_nanoseconds: u32,
     /// ...or this long after it started.

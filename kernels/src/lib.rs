@@ -4,10 +4,12 @@
 
 #![forbid(unsafe_code)]
 
+mod builtin;
 mod lane;
 pub mod self_test;
 mod task;
 
+pub use builtin::*;
 pub use lane::*;
 pub use task::*;
 
@@ -17,5 +19,5 @@ pub const MASTER_ENTRY: &std::ffi::CStr = c"warpshim_master";
 pub const MASTER_THREADS: u32 = 1024;
 /// Registers that a thread can have when [`MASTER_THREADS`] fill an SM.
 pub const MASTER_REGISTERS: u32 = 64;
-/// Most blocks in a master.
+/// Most blocks in a carried master.
 pub const MAX_CREW: u32 = 16;

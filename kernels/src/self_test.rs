@@ -1,9 +1,5 @@
 //! The kernel that proves a master before any of the program's launches are trusted to it.
 
-pub const PTX: &str = include_str!("../generated/self_test.ptx");
-/// Its parameters are the input's address, the output's address and a 32-bit salt.
-pub const ENTRY: &str = "warpshim_self_test";
-
 /// Threads of a block that read and write a value. The others return at once.
 const WORKING_THREADS: usize = 70;
 /// A warp that works in part, one that does not work at all, and padding lanes.

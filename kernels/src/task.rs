@@ -32,6 +32,14 @@ pub const MAX_TASK_BYTES: usize = size_of::<TaskHeader>() + MAX_PAYLOAD_BYTES;
 /// Hardware barriers that a block of the master can lend to task blocks. It keeps 0 and 15.
 pub const TASK_BARRIERS: u32 = 14;
 
+/// Most bytes of a task in a guest's lane, header included.
+pub const GUEST_TASK_BYTES: usize = 1024;
+/// Most warps of such a task that run at once.
+pub const GUEST_TASK_WARPS: u32 = 24;
+/// In a guest's lane, a task with this body and no warps holds up the lane until the `done` at the
+/// address in its first parameter has reached the position in its second.
+pub const WAIT_BODY: u16 = 0xffff;
+
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct TaskHeader {

@@ -21,7 +21,7 @@ fn the_checked_in_ptx_is_current() {
             .success()
     );
 
-    for (name, checked_in) in [("master.ptx", MASTER_PTX), ("self_test.ptx", self_test::PTX)] {
+    for (name, checked_in) in [("master.ptx", MASTER_PTX), ("builtins.ptx", BUILTINS_PTX)] {
         let compiled = std::fs::read_to_string(fresh.path().join(name)).unwrap();
         assert!(compiled == checked_in, "{name} is stale: run kernels/generate");
     }
@@ -42,10 +42,12 @@ fn both_languages_lay_out_shared_memory_alike() {
             $(same(stringify!(offsetof($type, $field)), offset_of!($type, $field));)*
         };
     }
-    constants!(MASTER_THREADS LANES RING_BYTES TASK_ALIGN SHARED_ALIGN MAX_TASK_BYTES);
+    constants!(MASTER_THREADS CARRIED_LANES RING_BYTES TASK_ALIGN SHARED_ALIGN MAX_TASK_BYTES);
+    constants!(RING_STRIDE ARENA_BYTES WAIT_BODY);
+    constants!(GUEST_TASK_BYTES GUEST_TASK_WARPS GUEST_LANES_PER_BLOCK);
     constants!(TASK_BARRIERS SEALED RUNNING CLOSING FINAL);
     layout!(LaneControl: tail phase done);
-    layout!(MasterArguments: control ring timings start lane idle_nanoseconds age_nanoseconds);
+    layout!(MasterArguments: control ring timings start crew guest_lanes idle_nanoseconds age_nanoseconds);
     layout!(TaskHeader: bytes width body timed warps_per_block blocks_at_once shared_stride
                         grid_dim blocks block_dim threads_per_block);
 

@@ -104,10 +104,25 @@ impl Stream {
         }
     }
 
-    pub fn non_blocking() -> Result<Self> {
+    pub fn non_blocking(priority: i32) -> Result<Self> {
         let flags = CUstream_flags::CU_STREAM_NON_BLOCKING as _;
         // SAFETY: it writes one handle.
-        fetch(|stream| unsafe { raw::cuStreamCreate(stream, flags) })
+        fetch(|stream| unsafe { raw::cuStreamCreateWithPriority(stream, flags, priority) })
+    }
+
+    pub fn priority(self) -> Result<i32> {
+        // SAFETY: the handle is valid, and it writes one integer.
+        fetch(|priority| unsafe { raw::cuStreamGetPriority(self, priority) })
+    }
+
+    pub fn wait_for(self, event: Event) -> Result<()> {
+        // SAFETY: both handles are valid.
+        unsafe { raw::cuStreamWaitEvent(self, event, 0) }
+    }
+
+    pub fn synchronize(self) -> Result<()> {
+        // SAFETY: the handle is valid.
+        sparing_captures(|| unsafe { raw::cuStreamSynchronize(self) })
     }
 
     pub fn is_idle(self) -> Result<bool> {

@@ -1,5 +1,6 @@
 //! The real libraries' functions.
 
+mod allocation;
 mod api;
 mod compiler;
 mod generated_table;
@@ -7,6 +8,7 @@ mod handles;
 pub mod linker;
 mod raw;
 
+pub use allocation::Allocation;
 pub use api::{Api, Library, family_of};
 pub use compiler::compile;
 pub use generated_table::TABLE_VERSION;

@@ -51,7 +51,10 @@ functions! {
     fn cuCtxGetDevice(device: *mut Device);
     fn cuCtxGetFlags(flags: *mut c_uint);
 
-    fn cuStreamCreate(stream: *mut Stream, flags: c_uint);
+    fn cuStreamCreateWithPriority(stream: *mut Stream, flags: c_uint, priority: c_int);
+    fn cuStreamGetPriority(stream: Stream, priority: *mut c_int);
+    fn cuStreamWaitEvent(stream: Stream, event: Event, flags: c_uint);
+    fn cuStreamSynchronize(stream: Stream);
     fn cuStreamQuery(stream: Stream);
     fn cuStreamIsCapturing(stream: Stream, status: *mut c_uint);
     fn cuThreadExchangeStreamCaptureMode(mode: *mut c_uint);
@@ -61,6 +64,8 @@ functions! {
     fn cuEventQuery(event: Event);
     fn cuEventDestroy_v2(event: Event);
 
+    fn cuPointerGetAttributes(count: c_uint, names: *mut c_uint, values: *mut *mut c_void, at: u64);
+    fn cuMemGetAddressRange_v2(start: *mut u64, bytes: *mut usize, at: u64);
     fn cuMemHostRegister_v2(start: *const c_void, bytes: usize, flags: c_uint);
     fn cuMemHostGetDevicePointer_v2(address: *mut u64, start: *const c_void, flags: c_uint);
 

@@ -1,4 +1,4 @@
-//! Turns a launch into a task, after the checks that the driver would make. Whatever is in doubt is
+//! The checks that the driver would make of a launch. Whatever is in doubt is
 //! left to the driver, so that it gives its own error.
 
 use warpshim_common::NativeReason::{self, Invalid, SharedMemory, Wide};
@@ -6,15 +6,14 @@ use warpshim_kernels::{
     ARENA_BYTES, MASTER_THREADS, SHARED_ALIGN, TASK_ALIGN, TASK_BARRIERS, TaskHeader,
 };
 
-use super::kernel::Resident;
-use super::launch::Values;
+use super::bodies::kernel::Resident;
+use super::task::WARP;
 
 /// The same on every GPU that can host the master.
 const MAX_GRID: [u32; 3] = [i32::MAX as u32, 65_535, 65_535];
 const MAX_BLOCK: [u32; 3] = [1024, 1024, 64];
 /// Keeps the master's 32-bit block arithmetic far from overflow.
 const MAX_BLOCKS: u64 = 1 << 30;
-const WARP: u32 = 32;
 
 /// A grid and block that the device accepts.
 #[derive(Clone, Copy)]
@@ -47,77 +46,49 @@ impl Shape {
     }
 }
 
-pub struct Task<'a> {
-    /// The dispatcher fills in `width` and `timed`.
-    pub header: TaskHeader,
-    pub kernel: &'a Resident,
-    values: Values<'a>,
-}
-
-impl<'a> Task<'a> {
-    #[inline]
-    pub fn admit(
-        kernel: &'a Resident,
-        shape: Shape,
-        dynamic_shared_bytes: u32,
-        values: Values<'a>,
-    ) -> Result<Self, NativeReason> {
-        let body = &*kernel.body;
-        if shape.threads_per_block > kernel.max_threads
-            || body.required_threads.is_some_and(|required| required != shape.block)
-        {
-            return Err(Invalid);
-        }
-        let shared_bytes = body.dynamic_shared_offset.saturating_add(dynamic_shared_bytes);
-        if shared_bytes > ARENA_BYTES {
-            return Err(SharedMemory);
-        }
-        if dynamic_shared_bytes > kernel.max_dynamic_shared_bytes {
-            return Err(Invalid);
-        }
-
-        let warps_per_block = shape.threads_per_block.div_ceil(WARP);
-        let shared_stride =
-            if body.uses_shared { shared_bytes.next_multiple_of(SHARED_ALIGN) } else { 0 };
-        let blocks_at_once = (MASTER_THREADS / WARP / warps_per_block)
-            .min(shape.blocks)
-            .min(ARENA_BYTES.checked_div(shared_stride).unwrap_or(u32::MAX))
-            .min(if body.uses_barrier { TASK_BARRIERS } else { u32::MAX });
-        let bytes = size_of::<TaskHeader>() + body.payload_bytes() as usize;
-
-        let header = TaskHeader {
-            bytes: bytes.next_multiple_of(TASK_ALIGN) as u16,
-            width: 1,
-            body: kernel.slot,
-            timed: 0,
-            warps_per_block: warps_per_block as u16,
-            blocks_at_once: blocks_at_once as u16,
-            shared_stride,
-            grid_dim: shape.grid,
-            blocks: shape.blocks,
-            block_dim: shape.block,
-            threads_per_block: shape.threads_per_block,
-        };
-        Ok(Self { header, kernel, values })
+/// Gives the header of a task that runs on one block of the master, and is not timed.
+pub fn admit(
+    kernel: &Resident,
+    shape: Shape,
+    dynamic_shared_bytes: u32,
+) -> Result<TaskHeader, NativeReason> {
+    let body = &*kernel.body;
+    if shape.threads_per_block > kernel.max_threads
+        || body.required_threads.is_some_and(|required| required != shape.block)
+    {
+        return Err(Invalid);
+    }
+    let shared_bytes = body.dynamic_shared_offset.saturating_add(dynamic_shared_bytes);
+    if shared_bytes > ARENA_BYTES {
+        return Err(SharedMemory);
+    }
+    if dynamic_shared_bytes > kernel.max_dynamic_shared_bytes {
+        return Err(Invalid);
     }
 
-    #[inline]
-    pub fn bytes(&self) -> usize {
-        self.header.bytes.into()
-    }
+    let warps_per_block = shape.threads_per_block.div_ceil(WARP);
+    let shared_stride =
+        if body.uses_shared { shared_bytes.next_multiple_of(SHARED_ALIGN) } else { 0 };
+    let blocks_at_once = (MASTER_THREADS / WARP / warps_per_block)
+        .min(shape.blocks)
+        .min(ARENA_BYTES.checked_div(shared_stride).unwrap_or(u32::MAX))
+        .min(if body.uses_barrier { TASK_BARRIERS } else { u32::MAX });
+    let bytes = size_of::<TaskHeader>() + body.payload_bytes() as usize;
 
-    /// Copies all that the task needs, so the program may reuse its arguments at once.
-    #[inline]
-    pub fn write(&self, into: &mut [u8]) {
-        let (header, payload) = into.split_at_mut(size_of::<TaskHeader>());
-        header.copy_from_slice(bytemuck::bytes_of(&self.header));
-        self.values.write(&self.kernel.body, payload);
-        if !self.kernel.variables.is_empty() {
-            let addresses: &[u8] = bytemuck::cast_slice(&self.kernel.variables);
-            let offset = self.kernel.body.variables_offset as usize;
-            payload[offset..][..addresses.len()].copy_from_slice(addresses);
-        }
-    }
+    let header = TaskHeader {
+        bytes: bytes.next_multiple_of(TASK_ALIGN) as u16,
+        width: 1,
+        body: kernel.slot,
+        timed: 0,
+        warps_per_block: warps_per_block as u16,
+        blocks_at_once: blocks_at_once as u16,
+        shared_stride,
+        grid_dim: shape.grid,
+        blocks: shape.blocks,
+        block_dim: shape.block,
+        threads_per_block: shape.threads_per_block,
+    };
+    Ok(header)
 }
 
 #[cfg(test)]

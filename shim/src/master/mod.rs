@@ -1,33 +1,33 @@
-//! Runs narrow launches as tasks of a resident kernel. `docs/master.md` explains the protocol.
+//! Runs narrow launches and small copies as tasks of a resident kernel. `docs/master.md` explains
+//! the protocols.
 //!
-//! A launch is screened and resolved by its thread's [`Launcher`], checked by `admission`, and
-//! queued by its context's `dispatcher`. A kernel gets there by way of the `workshop`, which
-//! compiles it into a master, and `loading`, which waits for a moment when that is safe.
+//! A thread's [`Caller`] turns a call into a task and queues it. With one stream at work, the
+//! context's `dispatcher` launches a master in that stream; with several, they are `guests` of a
+//! shared one. A kernel gets that far by way of `bodies`.
 
 mod admission;
+mod bodies;
+mod caller;
+mod copies;
 mod dispatcher;
-mod handshake;
-mod kernel;
-mod lane;
+mod guests;
+mod lanes;
 mod launch;
-mod launcher;
-mod loading;
-mod pacing;
-mod pinned;
+mod launches;
+mod placement;
+mod policy;
 mod screen;
-mod seats;
-mod self_test;
 mod site;
 mod spin;
-mod spread;
 mod switch;
+mod task;
 mod teardown;
 mod waiting;
-mod workshop;
 
+pub use caller::Caller;
+pub use copies::{Memory, Source, Transfer};
+pub use lanes::seats::{await_openers, disown, needs_settling, seal_all, settle};
 pub use launch::{Arguments, Launch, Outline};
-pub use launcher::Launcher;
-pub use seats::{await_openers, disown, needs_settling, seal_all, settle};
 pub use site::{compile_orders, forget_context, has_orders};
 pub use switch::{is_on, switch_off, switch_on};
 pub use teardown::{await_teardowns, begin_teardown};

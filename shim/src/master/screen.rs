@@ -6,7 +6,7 @@ use std::cell::Cell;
 use warpshim_common::NativeReason::{self, MasterOff, ShortRun, Wide};
 
 use super::launch::Outline;
-use super::pacing::Pacing;
+use super::policy::pacing::Pacing;
 use super::switch;
 use crate::driver::Function;
 use crate::tracked;
@@ -14,8 +14,8 @@ use crate::tracked;
 pub const CACHE_LINES: usize = 256;
 
 #[inline(always)]
-pub fn line_of(handle: usize) -> usize {
-    ((handle as u32).wrapping_mul(0x9e37_79b1) >> (u32::BITS - CACHE_LINES.ilog2())) as usize
+pub fn line_of<const LINES: usize>(handle: usize) -> usize {
+    ((handle as u32).wrapping_mul(0x9e37_79b1) >> (u32::BITS - LINES.ilog2())) as usize
 }
 
 pub struct Screen {
@@ -40,16 +40,26 @@ impl Screen {
             self.pacing.break_run();
             return Err(if narrow_threads == 0 { off() } else { Wide });
         }
-        let line = line_of(launch.function.0);
+        let line = line_of::<CACHE_LINES>(launch.function.0);
         if self.refused[line].get() == launch.function.0 as u64 ^ tracked::generation() {
             self.pacing.break_run();
             return Err(self.reasons[line].get());
         }
-        if self.pacing.extend_run(launch.stream.0) { Ok(()) } else { Err(ShortRun) }
+        if self.pacing.extend_run() { Ok(()) } else { Err(ShortRun) }
+    }
+
+    /// The same for a copy or fill.
+    #[inline]
+    pub fn check_small(&self, is_small: bool) -> Result<(), NativeReason> {
+        if !is_small || !switch::is_on() {
+            self.pacing.break_run();
+            return Err(Wide);
+        }
+        if self.pacing.extend_run() { Ok(()) } else { Err(ShortRun) }
     }
 
     pub fn refuse(&self, function: Function, generation: u64, reason: NativeReason) {
-        let line = line_of(function.0);
+        let line = line_of::<CACHE_LINES>(function.0);
         self.refused[line].set(function.0 as u64 ^ generation);
         self.reasons[line].set(reason);
     }

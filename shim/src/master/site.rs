@@ -1,9 +1,9 @@
 //! All that the master keeps for one context.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use cudarc::driver::sys::CUdevice_attribute::*;
@@ -11,20 +11,22 @@ use warpshim_common::{NativeReason, info};
 use warpshim_kernels::MAX_CREW;
 use warpshim_ptx::syntax::Version;
 
+use super::bodies::kernel::{Heat, Kernel};
+use super::bodies::loading::Dock;
+use super::bodies::workshop::Workshop;
 use super::dispatcher::Dispatcher;
-use super::kernel::Kernel;
-use super::loading::Dock;
+use super::guests::Guests;
 use super::spin::spin_for;
-use super::switch;
-use super::workshop::Workshop;
+use super::switch::{self, Patience};
 use crate::driver::{self, Context, Device, Function};
+use crate::tracked::threads::Thread;
 use crate::tracked::{code, contexts, lock};
 
-/// Launches, in runs, after which a kernel is worth compiling.
-const HOT_LAUNCHES: u32 = 32;
+/// Launches or copies, in runs, after which their body is worth compiling.
+const HOT_CALLS: u32 = 32;
 const OLDEST_ARCHITECTURE: u32 = 75;
-/// Long enough for another thread's task, and short beside the native launch that is the way out.
-const LOCK_PATIENCE: Duration = Duration::from_micros(2);
+/// Long enough for another thread to open a master, which going native would seal.
+pub const LOCK_PATIENCE: Duration = Duration::from_micros(200);
 
 static SITES: Mutex<Vec<Arc<Site>>> = Mutex::new(Vec::new());
 /// Pairs with the background thread's flag, so that no order is left behind when that thread ends.
@@ -33,7 +35,8 @@ static HAS_ORDERS: AtomicBool = AtomicBool::new(false);
 pub struct Gpu {
     /// 90 for sm_90.
     pub architecture: u32,
-    /// Blocks of the master.
+    pub sms: u32,
+    /// Blocks of a carried master.
     pub crew: u32,
     pub newest_ptx: Version,
     can_host: bool,
@@ -44,9 +47,11 @@ impl Gpu {
         let device = Device::current()?;
         let architecture = device.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)? * 10
             + device.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+        let sms = device.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
         Ok(Self {
             architecture,
-            crew: device.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?.min(MAX_CREW),
+            sms,
+            crew: sms.min(MAX_CREW),
             newest_ptx: Version::newest_for_driver(driver::version()? as _),
             // Elsewhere the host may not touch managed memory while any kernel runs, as a master does.
             can_host: architecture >= OLDEST_ARCHITECTURE
@@ -60,12 +65,16 @@ pub struct Site {
     pub gpu: Gpu,
     /// By the address of the tracked entry.
     kernels: Mutex<BTreeMap<usize, Arc<Kernel>>>,
-    /// Hot kernels that the workshop has yet to see.
-    orders: Mutex<Vec<Arc<Kernel>>>,
+    pub copy_heat: Heat,
+    /// Hot kernels that the workshop has yet to see, and `None` for hot copies.
+    orders: Mutex<Vec<Option<Arc<Kernel>>>>,
     workshop: Mutex<Workshop>,
     pub dock: Dock,
     /// Held across driver calls and bounded waits, so no one waits long for it. Sealing needs none.
     pub dispatcher: Mutex<Option<Dispatcher>>,
+    guests: OnceLock<&'static Guests>,
+    shared_openings: AtomicU64,
+    pub patience: Patience,
     is_unsupported: AtomicBool,
     is_gone: AtomicBool,
 }
@@ -75,7 +84,12 @@ impl Site {
         lock(&SITES).iter().find(|site| site.context == context).cloned()
     }
 
-    pub fn of_current_context() -> Option<Arc<Self>> {
+    /// `context` is current.
+    pub fn of_current(context: Context) -> Option<Arc<Self>> {
+        Self::existing(context).or_else(Self::add_current)
+    }
+
+    fn add_current() -> Option<Arc<Self>> {
         let (context, gpu) = (contexts::current()?, Gpu::current().ok()?);
         let mut sites = lock(&SITES);
         if !sites.iter().any(|site| site.context == context) {
@@ -85,6 +99,10 @@ impl Site {
                 orders: Mutex::default(),
                 workshop: Mutex::default(),
                 dock: Dock::default(),
+                copy_heat: Heat::default(),
+                guests: OnceLock::new(),
+                shared_openings: AtomicU64::new(0),
+                patience: Patience::default(),
                 dispatcher: Mutex::default(),
                 is_unsupported: (!gpu.can_host).into(),
                 is_gone: false.into(),
@@ -127,23 +145,67 @@ impl Site {
         Ok(kernels.entry(key).or_insert_with(|| Arc::new(Kernel::new(handle, binding))).clone())
     }
 
-    /// Counts a launch of a kernel whose fate is open, and orders its compilation once it is hot.
-    /// Returns whether it is.
-    pub fn warm(&self, kernel: &Arc<Kernel>) -> bool {
-        let hot = if switch::is_eager() { 1 } else { HOT_LAUNCHES };
-        let launches = kernel.count_launch(hot);
-        if launches == hot {
-            lock(&self.orders).push(kernel.clone());
+    /// The shared master's lanes, once a master is loaded.
+    #[inline]
+    pub fn guests(&self) -> Option<&'static Guests> {
+        self.guests.get().copied()
+    }
+
+    #[inline]
+    pub fn open_guests(&self) -> Option<&'static Guests> {
+        self.guests().filter(|guests| guests.is_open())
+    }
+
+    pub fn welcome(&self, guests: &'static Guests) {
+        self.guests.get_or_init(|| guests);
+    }
+
+    /// Lets a thread that waited for the dispatcher see that another opened a shared master meanwhile.
+    pub fn shared_openings(&self) -> u64 {
+        self.shared_openings.load(Relaxed)
+    }
+
+    pub fn count_shared_opening(&self) {
+        self.shared_openings.fetch_add(1, Relaxed);
+    }
+
+    /// Moves a kernel, or with `None` the built-in bodies, one step towards the loaded master: counts
+    /// the call, orders the compilation once it is hot, and loads the result when it can.
+    #[cold]
+    pub fn bring_along(
+        &self,
+        thread: &Thread,
+        heat: &Heat,
+        kernel: Option<&Arc<Kernel>>,
+        is_settled: impl Fn() -> bool,
+    ) -> Result<(), NativeReason> {
+        if self.is_unsupported() {
+            return Ok(());
+        }
+        let hot = if switch::is_eager() { 1 } else { HOT_CALLS };
+        let calls = heat.raise(hot);
+        if calls < hot {
+            return Err(NativeReason::Cold);
+        }
+        if calls == hot {
+            lock(&self.orders).push(kernel.cloned());
             HAS_ORDERS.fetch_or(!switch::is_eager(), SeqCst);
         }
-        launches >= hot
+        if switch::is_eager() {
+            self.compile_orders();
+        }
+        if !is_settled() {
+            self.dock.load_soon(self, thread);
+        }
+        Ok(())
     }
 
     /// Waits for any compilation in progress, so a program's thread calls it only in `always`.
-    pub fn compile_orders(&self) {
+    fn compile_orders(&self) {
         let mut workshop = lock(&self.workshop);
-        let kernels = std::mem::take(&mut *lock(&self.orders));
-        match workshop.build(self, kernels) {
+        let orders = std::mem::take(&mut *lock(&self.orders));
+        let for_copies = orders.iter().any(Option::is_none);
+        match workshop.build(self, orders.into_iter().flatten().collect(), for_copies) {
             Ok(Some(build)) => self.dock.deliver(build),
             Ok(None) => {}
             Err(cause) => self.give_up(&cause),

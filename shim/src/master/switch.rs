@@ -1,12 +1,15 @@
 //! Whether the master may be used in this process, and how eagerly.
 
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::time::{Duration, Instant};
 
 use cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT;
 use warpshim_common::{MasterMode, info, settings};
 
 use crate::driver::Device;
+use crate::tracked::lock;
 
 /// Set by tools that serialise, replay or attribute kernels, or change which code the driver runs.
 const TOOL_VARIABLES: &[&str] = &[
@@ -62,12 +65,46 @@ pub fn fewest_sms() -> u32 {
     FEWEST_SMS.load(Relaxed)
 }
 
+#[inline]
 pub fn is_on() -> bool {
     NARROW_THREADS.load(SeqCst) != 0
 }
 
 pub fn is_eager() -> bool {
     settings().master == MasterMode::Always
+}
+
+/// How long a task waits for a running master to make room, as it would for the driver's queue.
+pub fn backpressure() -> Duration {
+    if is_eager() { Duration::from_secs(10) } else { Duration::from_millis(100) }
+}
+
+/// How long a stream may take to go idle, or a shared master to start. In `auto` that is about one
+/// short kernel's time, as the thread could be giving the GPU other work instead.
+pub fn join_patience() -> Duration {
+    if is_eager() { Duration::from_secs(2) } else { Duration::from_micros(100) }
+}
+
+/// Keeps a context whose streams stay busy from paying [`join_patience`] at every task.
+#[derive(Default)]
+pub struct Patience {
+    ran_out: Mutex<Option<Instant>>,
+}
+
+impl Patience {
+    const REST: u32 = 4;
+
+    pub fn join(&self) -> Duration {
+        let is_resting =
+            lock(&self.ran_out).is_some_and(|at| at.elapsed() < join_patience() * Self::REST);
+        if is_resting { Duration::ZERO } else { join_patience() }
+    }
+
+    pub fn ran_out(&self) {
+        if !self.join().is_zero() {
+            *lock(&self.ran_out) = Some(Instant::now());
+        }
+    }
 }
 
 fn watching_tool() -> Option<&'static str> {

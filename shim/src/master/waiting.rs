@@ -1,20 +1,24 @@
-//! Answers waits and queries from a lane's `done` counter, so that they need not seal the master.
+//! Answers waits and queries from lanes' `done` counters, so that they need not seal the master.
 
-use std::cell::Cell;
+use std::sync::atomic::{Ordering::SeqCst, fence};
 use std::time::{Duration, Instant};
 
+use super::caller::Caller;
 use super::dispatcher::Dispatcher;
-use super::handshake::Control;
-use super::lane::FAULT_POLL;
+use super::guests::Guests;
+use super::lanes::handshake::Control;
+use super::lanes::lane::{FAULT_POLL, Lane};
 use super::site::{self, Site};
 use super::spin::{spin_for, spin_until};
 use super::{switch, teardown};
-use crate::driver::{Context, Event};
-use crate::tracked::streams::StreamId;
+use crate::driver::{Context, Event, SUCCESS, Status, Stream};
+use crate::tracked::streams::{self, StreamId};
 use crate::tracked::threads::{self, Thread};
 
 /// After this long, sealing and asking the driver costs nothing that one could measure.
 const PATIENCE: Duration = Duration::from_millis(10);
+/// Sealing a shared master would hold up the other guests too.
+const GUEST_PATIENCE: Duration = Duration::from_secs(1);
 /// In a context whose waits must sleep, spinning stops at about the cost of a wake-up.
 const BLOCKING_PATIENCE: Duration = Duration::from_micros(20);
 /// A drained master ends within microseconds, unless other work keeps its last blocks off the GPU.
@@ -25,6 +29,7 @@ const EXIT_PATIENCE: Duration = Duration::from_secs(1);
 pub enum Scope {
     Stream(StreamId),
     Context,
+    Event(Event),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,115 +48,207 @@ pub struct Synchronized {
     epoch: u64,
     scope: Scope,
     kind: Kind,
-    /// The one stream that has had tasks since.
-    carrier: Option<StreamId>,
 }
 
 impl Synchronized {
-    pub fn new(epoch: u64, scope: Scope, kind: Kind) -> Self {
-        Self { epoch, scope, kind, carrier: None }
-    }
-
     /// What still holds after the call that opened a residency and made the epoch `epoch`.
-    pub fn after_opening(self, epoch: u64, stream: StreamId) -> Option<Self> {
-        let was_waited_for = self.scope == Scope::Context || self.scope == Scope::Stream(stream);
-        let holds =
-            epoch == self.epoch + 1 && was_waited_for && self.carrier.is_none_or(|it| it == stream);
-        holds.then_some(Self { epoch, carrier: Some(stream), ..self })
+    pub fn after_opening(self, epoch: u64) -> Option<Self> {
+        (epoch == self.epoch + 1).then_some(Self { epoch, ..self })
     }
 
-    fn covers(&self, scope: Scope) -> bool {
-        match scope {
-            Scope::Stream(stream) => self.carrier == Some(stream),
-            Scope::Context => self.scope == Scope::Context && self.carrier.is_some(),
-        }
+    fn covers(&self, scope: Scope, kind: Kind) -> bool {
+        self.kind >= kind
+            && (self.scope == scope || self.scope == Scope::Context)
+            && self.epoch == threads::census().epoch
     }
 }
 
-/// The tasks that a wait is for.
-struct Pending {
+/// Tasks of one lane that a wait is for.
+#[derive(Clone, Copy)]
+pub struct Pending {
     control: &'static Control,
     until: u64,
     end: Event,
+    is_guest: bool,
 }
 
 impl Pending {
-    fn of(dispatcher: &mut Dispatcher, scope: Scope, kind: Kind) -> Option<Self> {
-        let synchronized =
-            dispatcher.synchronized.filter(|it| it.kind >= kind && it.covers(scope))?;
-        let is_sound = dispatcher.fault.is_none() && synchronized.epoch == threads::census().epoch;
-        let lane = dispatcher.latest();
-        is_sound.then_some(Self { control: lane.control, until: lane.tail, end: lane.end })
+    fn in_carrier(lane: &Lane) -> Self {
+        Self { is_guest: false, ..Self::in_guest(lane) }
+    }
+
+    pub fn in_guest(lane: &Lane) -> Self {
+        Self::at_mark(lane.control, lane.tail, lane.end)
+    }
+
+    pub fn at_mark(control: &'static Control, until: u64, end: Event) -> Self {
+        Self { control, until, end, is_guest: true }
+    }
+
+    /// A sealed guest may have been made to wait for the master's end. The driver then calls it busy
+    /// for longer than its lane does, so only the driver can answer.
+    pub fn is_ours(&self) -> bool {
+        // Pairs with the seal: one that this misses reads a later `done` than the caller did.
+        fence(SeqCst);
+        !(self.is_guest && self.control.is_sealed())
     }
 
     fn is_done(&self) -> bool {
         self.control.done() >= self.until
     }
+}
+
+impl Caller {
+    /// Returns whether the work is finished, which only a query may deny. `None` leaves the answer
+    /// to the driver.
+    pub fn answer(&self, scope: Scope, kind: Kind) -> Option<bool> {
+        self.in_current_site(|site| match (scope, site.open_guests()) {
+            (Scope::Context, _) => self.await_context(site),
+            (Scope::Event(event), guests) => {
+                self.settle_on(site, guests?.pending_event(self.thread, event)?, kind)
+            }
+            (Scope::Stream(stream), Some(guests)) => self.answer_guest(site, guests, stream, kind),
+            (Scope::Stream(stream), None) => {
+                let pending = site.with_dispatcher(|dispatcher| {
+                    is_synchronized(dispatcher, scope, kind)?;
+                    dispatcher.lane_of(stream).map(|lane| Pending::in_carrier(lane))
+                });
+                self.settle_on(site, pending??, kind)
+            }
+        })?
+    }
+
+    fn answer_guest(
+        &self,
+        site: &Site,
+        guests: &Guests,
+        stream: StreamId,
+        kind: Kind,
+    ) -> Option<bool> {
+        let in_lane = |index| Some((index, guests.pending(index, stream, kind == Kind::Wait)?));
+        let (index, (pending, needs_flush)) = in_lane(self.lane_hint(stream).get().into())
+            .or_else(|| in_lane(guests.lane_of(self.thread, stream)?))?;
+        let is_done = self.settle_on(site, pending, kind)?;
+        if needs_flush {
+            // The driver has nothing queued in a guest, so this does the rest of a wait at once.
+            stream.handle.synchronize().ok()?;
+            guests.flushed(index, stream);
+        }
+        Some(is_done)
+    }
+
+    fn await_context(&self, site: &Site) -> Option<bool> {
+        let mut pending = self.pending.try_borrow_mut().ok()?;
+        pending.clear();
+        site.with_dispatcher(|dispatcher| {
+            is_synchronized(dispatcher, Scope::Context, Kind::Wait)?;
+            let in_flight = dispatcher.lanes.iter().filter(|it| it.carrier.is_some());
+            pending.extend(in_flight.map(|it| Pending::in_carrier(&it.lane)));
+            let guests = dispatcher.hosting.guests;
+            guests
+                .visit_lanes(self.thread, |lane| pending.push(Pending::in_guest(lane)))
+                .then_some(())
+        })??;
+        pending.iter().all(|it| self.await_done(site, it)).then_some(true)
+    }
+
+    fn settle_on(&self, site: &Site, pending: Pending, kind: Kind) -> Option<bool> {
+        let is_done = match kind {
+            Kind::Wait => self.await_done(site, &pending).then_some(true)?,
+            Kind::Query => pending.is_done(),
+        };
+        if !is_done && self.last_fault_poll.get().is_none_or(|last| last.elapsed() >= FAULT_POLL) {
+            self.last_fault_poll.set(Some(Instant::now()));
+            self.may_still_finish(site, &pending).then_some(())?;
+        }
+        pending.is_ours().then_some(is_done)
+    }
+
+    fn await_done(&self, site: &Site, pending: &Pending) -> bool {
+        let mut next_check = BLOCKING_PATIENCE;
+        let finished =
+            spin_for(if pending.is_guest { GUEST_PATIENCE } else { PATIENCE }, |spent| {
+                if pending.is_done() {
+                    return Some(true);
+                }
+                if spent < next_check {
+                    return None;
+                }
+                next_check = spent + FAULT_POLL;
+                let may_spin = Context::current_sleeps_in_waits() == Ok(false);
+                (!may_spin || !self.may_still_finish(site, pending)).then_some(false)
+            });
+        finished == Some(true)
+    }
 
     /// A master that met a fault never advances `done`; only the driver can tell.
-    fn may_still_finish(&self, site: &Site, thread: &Thread) -> bool {
+    fn may_still_finish(&self, site: &Site, pending: &Pending) -> bool {
         if !switch::is_on() {
             return false;
         }
-        let Err(cause) = self.end.has_passed() else { return true };
-        site.with_dispatcher(|dispatcher| dispatcher.fail(thread, cause));
+        let Err(cause) = pending.end.has_passed() else { return true };
+        site.with_dispatcher(|dispatcher| dispatcher.fail(self.thread, cause));
         false
     }
-}
 
-/// Returns whether the wait is over. If not, it is the driver's.
-pub fn wait(site: &Site, thread: &Thread, scope: Scope) -> bool {
-    let Some(pending) = site.with_dispatcher(|it| Pending::of(it, scope, Kind::Wait)).flatten()
-    else {
-        return false;
-    };
-    let mut next_check = BLOCKING_PATIENCE;
-    let finished = spin_for(PATIENCE, |spent| {
-        if pending.is_done() {
-            return Some(true);
-        }
-        if spent < next_check {
-            return None;
-        }
-        next_check = spent + FAULT_POLL;
-        let may_spin = Context::current_sleeps_in_waits() == Ok(false);
-        (!may_spin || !pending.may_still_finish(site, thread)).then_some(false)
-    });
-    finished == Some(true)
-}
-
-/// Returns whether the stream is idle, or `None` if the query is the driver's.
-pub fn query(
-    site: &Site,
-    thread: &Thread,
-    stream: StreamId,
-    last_fault_poll: &Cell<Option<Instant>>,
-) -> Option<bool> {
-    let pending =
-        site.with_dispatcher(|it| Pending::of(it, Scope::Stream(stream), Kind::Query))??;
-    if pending.is_done() {
-        return Some(true);
+    /// Whether a real wait or query may go to the driver while the shared master stays open. If each
+    /// sealed it, threads that wait for their own streams would never all get to be guests.
+    pub fn may_wait_unsettled(&self, scope: Scope) -> bool {
+        let Scope::Stream(stream) = scope else { return false };
+        self.in_current_site(|site| {
+            site.open_guests().is_some_and(|guests| guests.is_stranger(self.thread, stream))
+                && streams::known(stream.handle, site.context)
+                    .is_some_and(|it| it.context == site.context)
+        }) == Some(true)
     }
-    if last_fault_poll.get().is_some_and(|last| last.elapsed() < FAULT_POLL) {
-        return Some(false);
+
+    /// Runs a real wait or query. `epoch` is that of the call, if it was alone when it had settled.
+    pub fn synchronize(
+        &self,
+        scope: Scope,
+        kind: Kind,
+        epoch: Option<u64>,
+        real: impl FnOnce() -> Status,
+    ) -> Status {
+        if let Scope::Stream(stream) = scope
+            && stream.handle == Stream::PER_THREAD
+        {
+            self.in_current_site(|site| site.guests().map(|it| it.pay_debt(self.thread, stream)));
+        }
+        let status = real();
+        if let (SUCCESS, Some(epoch), Scope::Stream(_) | Scope::Context) = (status, epoch, scope) {
+            let synchronized = Some(Synchronized { epoch, scope, kind });
+            self.in_current_site(|site| {
+                site.dispatcher
+                    .try_lock()
+                    .map(|mut it| it.as_mut().map(|it| it.synchronized = synchronized))
+                    .ok()
+            });
+        }
+        status
     }
-    last_fault_poll.set(Some(Instant::now()));
-    pending.may_still_finish(site, thread).then_some(false)
 }
 
-/// Before a query goes to the driver, with all masters sealed. One whose tasks the program has seen
-/// finish may not have ended yet, and the driver would call its stream busy.
-pub fn await_drained_masters() {
+fn is_synchronized(dispatcher: &Dispatcher, scope: Scope, kind: Kind) -> Option<()> {
+    (dispatcher.fault.is_none() && dispatcher.synchronized?.covers(scope, kind)).then_some(())
+}
+
+/// Before a query goes to the driver. A sealed master whose tasks the program has seen finish may
+/// not have ended yet, and the driver would call its streams and events busy.
+pub fn await_drained_masters(thread: &Thread) {
     let Some(_hold) = switch::is_on().then(|| teardown::hold_contexts(EXIT_PATIENCE)).flatten()
     else {
         return;
     };
     let have_ended = |dispatcher: &mut Dispatcher| {
-        dispatcher.lanes.iter_mut().all(|lane| !lane.is_drained() || lane.is_free() != Ok(false))
+        dispatcher.lanes.iter_mut().all(|it| {
+            !(it.lane.control.is_sealed() && it.lane.is_drained()) || it.is_free() != Ok(false)
+        })
     };
     for site in site::all() {
         spin_until(EXIT_PATIENCE, || {
             site.dispatcher.try_lock().is_ok_and(|mut it| it.as_mut().is_none_or(have_ended))
+                && !site.guests().is_some_and(|guests| guests.is_about_to_end(thread))
         });
     }
 }

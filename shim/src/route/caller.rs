@@ -8,7 +8,7 @@ use std::ffi::c_void;
 use std::ptr;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use crate::master::Launcher;
+use crate::master::Caller;
 use crate::tracked::threads::Thread;
 
 global_asm!(
@@ -21,10 +21,10 @@ global_asm!(
     ".popsection",
 );
 
-/// The reference is good until the thread ends, and cannot leave it, since `Launcher` is not `Sync`.
+/// The reference is good until the thread ends, and cannot leave it, since `Caller` is not `Sync`.
 #[inline(always)]
-pub fn existing() -> Option<&'static Launcher> {
-    let caller: *const Launcher;
+pub fn existing() -> Option<&'static Caller> {
+    let caller: *const Caller;
     // SAFETY: this reads the thread's own word, which is null or was set by `create`.
     unsafe {
         asm!(
@@ -38,11 +38,11 @@ pub fn existing() -> Option<&'static Launcher> {
 }
 
 #[inline]
-pub fn current() -> &'static Launcher {
+pub fn current() -> &'static Caller {
     existing().unwrap_or_else(create)
 }
 
-fn set(caller: *const Launcher) {
+fn set(caller: *const Caller) {
     // SAFETY: this writes the thread's own word.
     unsafe {
         asm!(
@@ -57,11 +57,11 @@ fn set(caller: *const Launcher) {
 
 #[cold]
 #[inline(never)]
-fn create() -> &'static Launcher {
-    let caller: &Launcher = Box::leak(Box::new(Launcher::new(Thread::claim())));
+fn create() -> &'static Caller {
+    let caller: &Caller = Box::leak(Box::new(Caller::new(Thread::claim())));
     set(caller);
     if let Some(key) = exit_key() {
-        // SAFETY: the key is live, and its destructor takes a `Launcher`.
+        // SAFETY: the key is live, and its destructor takes a `Caller`.
         unsafe { libc::pthread_setspecific(key, ptr::from_ref(caller).cast()) };
     }
     caller
@@ -71,7 +71,7 @@ fn create() -> &'static Launcher {
 unsafe extern "C" fn at_thread_exit(caller: *mut c_void) {
     set(ptr::null());
     // SAFETY: `create` leaked it, and the thread is outside every call that borrowed it.
-    let caller = unsafe { Box::from_raw(caller.cast::<Launcher>()) };
+    let caller = unsafe { Box::from_raw(caller.cast::<Caller>()) };
     caller.thread.vacate();
 }
 

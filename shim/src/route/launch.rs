@@ -4,7 +4,7 @@ use warpshim_common::{NativeReason, SealReason};
 
 use super::{background, caller, carefully, settle};
 use crate::driver::{SUCCESS, Status, Stream};
-use crate::master::{self, Launch, Launcher, Outline};
+use crate::master::{self, Caller, Launch, Outline};
 use crate::tracked::streams;
 use crate::tracked::threads::Thread;
 
@@ -47,7 +47,7 @@ pub unsafe fn launch_natively(forward: impl FnOnce() -> Status) -> Status {
 #[inline]
 pub fn launch(launch: &Launch, forward: impl FnOnce() -> Status) -> Status {
     let caller = caller::current();
-    match caller.submit(launch) {
+    match caller.launch(launch) {
         Ok(()) => {
             caller.thread.counters.tasks.count();
             SUCCESS
@@ -78,7 +78,7 @@ pub fn launch_graph(stream: Stream, forward: impl FnOnce() -> Status) -> Status 
 }
 
 fn run_natively(
-    caller: &Launcher,
+    caller: &Caller,
     launch: &Outline,
     reason: NativeReason,
     forward: impl FnOnce() -> Status,

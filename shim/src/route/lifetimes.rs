@@ -7,11 +7,11 @@
 use warpshim_common::{SealReason, info};
 
 use super::{caller, carefully};
-use crate::driver::{Context, Device, SUCCESS, Status, Stream};
+use crate::driver::{Context, Device, Event, SUCCESS, Status, Stream};
 use crate::master;
 use crate::tracked::code::{self, Container};
 use crate::tracked::streams::{self, StreamId};
-use crate::tracked::{captures, contexts};
+use crate::tracked::{captures, contexts, events};
 
 /// Makes a careful call, and then runs `track` if it succeeded.
 pub fn create(
@@ -47,10 +47,14 @@ pub fn unload(container: Container, forward: impl FnOnce() -> Status) -> Status 
     prepared(SealReason::Module, || code::forget(container), forward)
 }
 
+pub fn destroy_event(event: Event, forward: impl FnOnce() -> Status) -> Status {
+    prepared(SealReason::Event, || events::forget(event), forward)
+}
+
 pub fn destroy_stream(stream: Stream, forward: impl FnOnce() -> Status) -> Status {
     let forget = || {
         master::await_openers();
-        master::await_drained_masters();
+        master::await_drained_masters(caller::current().thread);
         streams::forget(stream);
     };
     prepared(SealReason::OtherCall, forget, forward)

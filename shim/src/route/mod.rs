@@ -3,22 +3,26 @@
 
 mod background;
 mod caller;
+mod copy;
+mod event;
 mod launch;
 pub mod lifetimes;
 mod wait;
 
 use warpshim_common::{Report, SealReason};
 
-pub use crate::master::{Arguments, Launch, Outline};
+pub use crate::master::{Arguments, Kind, Launch, Memory, Outline, Source, Transfer};
+pub use copy::transfer;
+pub use event::{make_stream_wait, record_event};
 pub use launch::{
     is_native_at_sight, launch, launch_graph, launch_invalid, launch_natively,
     launch_with_attributes,
 };
-pub use wait::{query_stream, synchronize_context, synchronize_stream};
+pub use wait::{wait_for_context, wait_for_event, wait_for_stream};
 
 use crate::driver::Status;
-use crate::master::{self, Launcher};
-use crate::tracked::threads;
+use crate::master::{self, Caller};
+use crate::tracked::{memory, threads};
 
 /// Once in each process, after its first successful `cuInit`.
 pub fn start() {
@@ -36,16 +40,24 @@ pub fn start() {
 pub fn enter(reason: SealReason) {
     let caller = caller::current();
     caller.break_run();
+    if !matches!(reason, SealReason::Launch | SealReason::Copy | SealReason::Event) {
+        caller.is_changing_memory.set(true);
+    }
     settle(caller, reason);
 }
 
 /// After such a call.
 pub fn leave() {
-    caller::current().thread.leave();
+    let caller = caller::current();
+    // A call that it is nested in may change memory later still.
+    if caller.is_changing_memory.replace(caller.thread.is_nested()) {
+        memory::may_have_changed();
+    }
+    caller.thread.leave();
 }
 
 /// Enters the driver, behind every task that has been queued.
-fn settle(caller: &Launcher, reason: SealReason) {
+fn settle(caller: &Caller, reason: SealReason) {
     caller.thread.enter();
     if master::needs_settling() {
         master::settle(caller.thread, reason);
@@ -61,7 +73,7 @@ fn carefully(reason: SealReason, call: impl FnOnce() -> Status) -> Status {
 }
 
 pub fn count_copy() {
-    caller::current().thread.counters.copies.count();
+    caller::current().thread.counters.copies.count(false);
 }
 
 pub fn count_collective() {

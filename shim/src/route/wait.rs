@@ -1,60 +1,78 @@
-//! A wait or query is answered by the master's counters or by the driver. Neither ends a run of
-//! narrow launches.
+//! A wait or query is answered by the master's counters or by the driver. Neither ends a run.
 
 use warpshim_common::SealReason;
 
 use super::{caller, carefully, settle};
-use crate::driver::{Context, NOT_READY, SUCCESS, Status, Stream};
-use crate::master::{self, Kind, Launcher, Scope};
+use crate::driver::{Context, Event, NOT_READY, SUCCESS, Status, Stream};
+use crate::master::{self, Caller, Kind, Scope};
 use crate::tracked::streams::StreamId;
+use crate::tracked::threads;
 
-pub fn synchronize_stream(stream: Stream, forward: impl FnOnce() -> Status) -> Status {
+pub fn wait_for_stream(stream: Stream, kind: Kind, forward: impl FnOnce() -> Status) -> Status {
     let caller = caller::current();
-    wait(caller, Scope::Stream(StreamId::new(stream, caller.thread)), forward)
+    let (status, is_resident) =
+        wait(caller, Scope::Stream(StreamId::new(stream, caller.thread)), kind, forward);
+    caller.thread.counters.waits.count(is_resident);
+    status
+}
+
+pub fn wait_for_event(event: Event, kind: Kind, forward: impl FnOnce() -> Status) -> Status {
+    let caller = caller::current();
+    let (status, is_resident) = wait(caller, Scope::Event(event), kind, forward);
+    caller.thread.counters.events.count(is_resident);
+    status
 }
 
 /// `context` is null for the current one.
-pub fn synchronize_context(context: Context, forward: impl FnOnce() -> Status) -> Status {
-    if context != Context::NONE && Context::current() != Some(context) {
-        caller::current().thread.counters.native_waits.count();
-        return carefully(SealReason::Synchronize, forward);
-    }
-    wait(caller::current(), Scope::Context, forward)
-}
-
-pub fn query_stream(stream: Stream, forward: impl FnOnce() -> Status) -> Status {
+pub fn wait_for_context(context: Context, forward: impl FnOnce() -> Status) -> Status {
     let caller = caller::current();
-    let stream = StreamId::new(stream, caller.thread);
-    match caller.query(stream) {
-        Some(is_idle) => {
-            caller.thread.counters.resident_waits.count();
-            if is_idle { SUCCESS } else { NOT_READY }
-        }
-        None => ask_driver(caller, Scope::Stream(stream), Kind::Query, || {
-            master::await_drained_masters();
-            forward()
-        }),
-    }
+    let (status, is_resident) = if context == Context::NONE || Context::current() == Some(context) {
+        wait(caller, Scope::Context, Kind::Wait, forward)
+    } else {
+        (carefully(SealReason::Synchronize, forward), false)
+    };
+    caller.thread.counters.waits.count(is_resident);
+    status
 }
 
-fn wait(caller: &Launcher, scope: Scope, forward: impl FnOnce() -> Status) -> Status {
-    if caller.wait(scope) {
-        caller.thread.counters.resident_waits.count();
-        return SUCCESS;
-    }
-    ask_driver(caller, scope, Kind::Wait, forward)
-}
-
-fn ask_driver(
-    caller: &Launcher,
+/// Gives the status, and whether the master answered.
+pub(super) fn wait(
+    caller: &Caller,
     scope: Scope,
     kind: Kind,
-    forward: impl FnOnce() -> Status,
-) -> Status {
-    caller.thread.counters.native_waits.count();
-    settle(caller, SealReason::Synchronize);
-    let status = caller.synchronize(scope, kind, forward);
-    caller.thread.leave();
+    real: impl FnOnce() -> Status,
+) -> (Status, bool) {
+    match caller.answer(scope, kind) {
+        Some(is_done) => (if is_done { SUCCESS } else { NOT_READY }, true),
+        None => (ask_driver(caller, scope, kind, real), false),
+    }
+}
+
+fn ask_driver(caller: &Caller, scope: Scope, kind: Kind, real: impl FnOnce() -> Status) -> Status {
+    let real = || {
+        if kind == Kind::Query {
+            master::await_drained_masters(caller.thread);
+        }
+        real()
+    };
+    if caller.may_wait_unsettled(scope) {
+        return caller.synchronize(scope, kind, None, real);
+    }
+
+    let reason =
+        if matches!(scope, Scope::Event(_)) { SealReason::Event } else { SealReason::Synchronize };
+    settle(caller, reason);
+    let epoch = master::is_on().then(threads::epoch_if_alone).flatten();
+    // Any other wait queues nothing and waits for no master that opens later, so it keeps none from
+    // opening.
+    let stays_inside = scope == Scope::Context;
+    if !stays_inside {
+        caller.thread.leave();
+    }
+    let status = caller.synchronize(scope, kind, epoch, real);
+    if stays_inside {
+        caller.thread.leave();
+    }
     if status == SUCCESS {
         caller.load_if_idle();
     }

@@ -24,8 +24,8 @@ pub fn is_any_open() -> bool {
 }
 
 pub fn began(origin: StreamId) {
-    let context = contexts::current().and_then(|it| streams::context_of(origin.handle, it));
-    change(|origins| origins.push((origin, context.unwrap_or(Context::NONE))));
+    let context = contexts::current().and_then(|it| streams::known(origin.handle, it));
+    change(|origins| origins.push((origin, context.map_or(Context::NONE, |it| it.context))));
 }
 
 /// A call to end a capture can fail and end it all the same, so the driver is asked.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
-use super::{begin_generation, captures, code, lock, streams};
+use super::{begin_generation, captures, code, events, lock, streams};
 use crate::driver::{Context, Device};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,6 +44,7 @@ pub fn forget(context: Context) {
     lock(&CONTEXTS).remove(&context);
     streams::forget_context(context);
     captures::forget_context(context);
+    events::forget_context(context);
     code::forget_context(context);
     begin_generation();
 }

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use warpshim_common::{NativeReason, Report, SealReason};
+use warpshim_common::{NativeReason, Report, Routed, SealReason};
 
 /// Only its thread writes it, so counting needs no locked instruction.
 #[derive(Default)]
@@ -20,15 +20,32 @@ impl Counter {
     }
 }
 
+/// Calls that the master served, and calls that the driver served.
+#[derive(Default)]
+pub struct Split([Counter; 2]);
+
+impl Split {
+    #[inline]
+    pub fn count(&self, is_resident: bool) {
+        self.0[usize::from(is_resident)].count();
+    }
+
+    fn add_to(&self, routed: &mut Routed) {
+        routed.native += self.0[0].get();
+        routed.resident += self.0[1].get();
+    }
+}
+
 pub struct Counters {
     native: [Counter; NativeReason::ALL.len()],
     seals: [Counter; SealReason::ALL.len()],
     pub tasks: Counter,
     pub residencies: Counter,
-    pub copies: Counter,
+    pub guests: Counter,
+    pub copies: Split,
     pub collectives: Counter,
-    pub resident_waits: Counter,
-    pub native_waits: Counter,
+    pub waits: Split,
+    pub events: Split,
 }
 
 impl Default for Counters {
@@ -38,10 +55,11 @@ impl Default for Counters {
             seals: std::array::from_fn(|_| Counter::default()),
             tasks: Counter::default(),
             residencies: Counter::default(),
-            copies: Counter::default(),
+            guests: Counter::default(),
+            copies: Split::default(),
             collectives: Counter::default(),
-            resident_waits: Counter::default(),
-            native_waits: Counter::default(),
+            waits: Split::default(),
+            events: Split::default(),
         }
     }
 }
@@ -67,9 +85,10 @@ impl Counters {
         }
         report.launches.resident += self.tasks.get();
         report.residencies += self.residencies.get();
-        report.copies.native += self.copies.get();
+        report.guests += self.guests.get();
+        self.copies.add_to(&mut report.copies);
         report.collectives.forwarded += self.collectives.get();
-        report.synchronizations.resident += self.resident_waits.get();
-        report.synchronizations.native += self.native_waits.get();
+        self.waits.add_to(&mut report.synchronizations);
+        self.events.add_to(&mut report.events);
     }
 }

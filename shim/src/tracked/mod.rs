@@ -1,4 +1,4 @@
-//! What the program has made and is doing: threads, contexts, streams, captures and code.
+//! What the program has made and is doing: threads, contexts, streams, events, captures, code and memory.
 //!
 //! Each lock here is held for a map operation and never across a driver call.
 
@@ -6,7 +6,9 @@ pub mod captures;
 pub mod code;
 pub mod contexts;
 mod counters;
+pub mod events;
 mod image;
+pub mod memory;
 pub mod streams;
 pub mod threads;
 

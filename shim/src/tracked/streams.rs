@@ -8,7 +8,7 @@ use super::{captures, contexts, lock};
 use crate::driver::{self, Context, Event, Stream};
 
 /// Names one stream of a context, though every thread's own stream has the same handle.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct StreamId {
     pub handle: Stream,
     owner: u64,
@@ -23,10 +23,11 @@ impl StreamId {
 }
 
 #[derive(Clone, Copy)]
-struct Known {
-    context: Context,
+pub struct Known {
+    pub context: Context,
+    pub priority: i32,
     /// It is ordered with the legacy stream.
-    is_blocking: bool,
+    pub is_blocking: bool,
 }
 
 /// A stream that was destroyed while busy.
@@ -56,7 +57,7 @@ impl Streams {
     fn get(&self, stream: Stream, current: Context) -> Option<Known> {
         match stream {
             Stream::LEGACY | Stream::PER_THREAD => {
-                Some(Known { context: current, is_blocking: true })
+                Some(Known { context: current, priority: 0, is_blocking: true })
             }
             _ => self.created.get(&stream).copied(),
         }
@@ -68,8 +69,8 @@ impl Streams {
 }
 
 pub fn created(stream: Stream, is_blocking: bool) {
-    if let Some(context) = contexts::current() {
-        lock(&STREAMS).created.insert(stream, Known { context, is_blocking });
+    if let (Some(context), Ok(priority)) = (contexts::current(), stream.priority()) {
+        lock(&STREAMS).created.insert(stream, Known { context, priority, is_blocking });
     }
 }
 
@@ -106,8 +107,8 @@ pub(super) fn forget_context(context: Context) {
 }
 
 /// `None` for a stream that we did not see created.
-pub fn context_of(stream: Stream, current: Context) -> Option<Context> {
-    lock(&STREAMS).get(stream, current).map(|known| known.context)
+pub fn known(stream: Stream, current: Context) -> Option<Known> {
+    lock(&STREAMS).get(stream, current)
 }
 
 /// Whether nothing is queued in the current context. No other thread may be inside the driver.

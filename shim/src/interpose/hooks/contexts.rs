@@ -48,11 +48,11 @@ hooks! {
     }
 
     fn cuCtxSynchronize(call) {
-        route::synchronize_context(Context::NONE, || call.forward())
+        route::wait_for_context(Context::NONE, || call.forward())
     }
 
     fn cuCtxSynchronize_v2(call; context: Context) {
-        route::synchronize_context(context, || call.forward())
+        route::wait_for_context(context, || call.forward())
     }
 }
 

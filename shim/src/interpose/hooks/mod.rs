@@ -2,6 +2,8 @@
 
 mod code;
 mod contexts;
+mod copies;
+mod events;
 mod launch;
 mod startup;
 mod streams;
@@ -10,8 +12,15 @@ use super::hook::Hook;
 use crate::driver::Api;
 use crate::driver::linker::Address;
 
-const FILES: &[&[&[Hook]]] =
-    &[code::HOOKS, contexts::HOOKS, launch::HOOKS, startup::HOOKS, streams::HOOKS];
+const FILES: &[&[&[Hook]]] = &[
+    code::HOOKS,
+    contexts::HOOKS,
+    copies::HOOKS,
+    events::HOOKS,
+    launch::HOOKS,
+    startup::HOOKS,
+    streams::HOOKS,
+];
 
 pub fn of(api: Api) -> Option<Address> {
     let mut hooks = FILES.iter().copied().flatten().copied().flatten();

@@ -8,7 +8,7 @@ use warpshim_common::SealReason::OtherCall;
 use crate::driver::Stream;
 use crate::interpose::Status;
 use crate::interpose::hook::hooks;
-use crate::route::{self, lifetimes};
+use crate::route::{self, Kind, lifetimes};
 use crate::tracked::streams;
 
 hooks! {
@@ -25,11 +25,11 @@ hooks! {
     }
 
     fn cuStreamSynchronize | cuStreamSynchronize_ptsz (call; stream: Stream) {
-        route::synchronize_stream(stream.or_default(call.per_thread), || call.forward())
+        route::wait_for_stream(stream.or_default(call.per_thread), Kind::Wait, || call.forward())
     }
 
     fn cuStreamQuery | cuStreamQuery_ptsz (call; stream: Stream) {
-        route::query_stream(stream.or_default(call.per_thread), || call.forward())
+        route::wait_for_stream(stream.or_default(call.per_thread), Kind::Query, || call.forward())
     }
 
     fn cuStreamBeginCapture | cuStreamBeginCapture_ptsz (call; stream: Stream) {

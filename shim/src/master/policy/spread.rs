@@ -1,5 +1,5 @@
 //! How many of the master's blocks a kernel's tasks get, or whether it goes back to the driver,
-//! from timings that the master reports. Pure policy.
+//! from timings that the master reports.
 //!
 //! Handing a task to other SMs costs over a microsecond, so the shortest run on the leader alone.
 
@@ -10,6 +10,8 @@ use warpshim_kernels::Timing;
 const QUICK_NANOSECONDS: u32 = 3_000;
 /// A task that takes this long alone gains from more SMs.
 const SLOW_NANOSECONDS: u32 = 4_000;
+/// Up to this long, a task among many streams is worth running on one SM.
+const BRIEF_NANOSECONDS: u32 = 10_000;
 /// Beside a task this long, a native launch costs next to nothing.
 const LONG_NANOSECONDS: u32 = 50_000;
 
@@ -44,27 +46,24 @@ pub struct Spread {
     launches: u32,
     asked: u16,
     seen: u16,
+    last_nanoseconds: u32,
     /// One slow timing may be a preemption or a page fault; it takes two in a row.
     last_was_slow: bool,
 }
 
 impl Spread {
-    /// For a body whose slot may still hold the `stale` timing of an earlier one.
-    pub fn new(stale: Timing) -> Self {
-        Self { asked: stale.serial, seen: stale.serial, ..Self::default() }
-    }
-
     /// Plans a task that could use `widest` blocks of the master. `may_run_long` says that it
     /// loses nothing there however long it runs.
     #[inline]
     pub fn plan(
         &mut self,
-        latest: Timing,
+        latest: impl FnOnce() -> Timing,
         widest: u16,
         may_run_long: bool,
     ) -> Result<Plan, NativeReason> {
-        if latest.serial != self.seen {
-            self.learn(latest);
+        // The master writes it, so reading it misses the cache.
+        if self.stage == Stage::Untimed || self.launches.is_multiple_of(TIME_EVERY) {
+            self.learn(latest());
         }
         self.launches = self.launches.wrapping_add(1);
         match self.stage {
@@ -87,13 +86,22 @@ impl Spread {
         })
     }
 
+    /// Whether a task of several blocks loses little by having one SM, as it does in a shared master.
+    #[inline]
+    pub fn is_brief(&self) -> bool {
+        self.last_nanoseconds <= BRIEF_NANOSECONDS
+    }
+
     /// The task that was just planned has not been queued after all.
     pub fn withdraw(&mut self) {
         self.launches = self.launches.saturating_sub(1);
     }
 
     fn learn(&mut self, timing: Timing) {
-        self.seen = timing.serial;
+        if std::mem::replace(&mut self.seen, timing.serial) == timing.serial {
+            return;
+        }
+        self.last_nanoseconds = timing.nanoseconds;
         let is_long = timing.nanoseconds > LONG_NANOSECONDS;
         let is_slow = match self.stage {
             // Tasks queued before the change still come back spread.
@@ -138,7 +146,7 @@ mod tests {
         fn launch(&mut self, launches: u32, alone_ns: u64, spread_ns: u64) -> [u32; 3] {
             let mut counts = [0; 3];
             for _ in 0..launches {
-                let plan = self.spread.plan(self.latest.into(), WIDEST, self.may_run_long);
+                let plan = self.spread.plan(|| self.latest.into(), WIDEST, self.may_run_long);
                 counts[plan.map_or(2, |plan| usize::from(plan.width > 1))] += 1;
                 if let Ok(Plan { width, timed: timed @ 1.. }) = plan {
                     let nanoseconds = if width == 1 { alone_ns } else { spread_ns };
@@ -188,7 +196,7 @@ mod tests {
     #[test]
     fn few_tasks_are_queued_before_the_first_timing() {
         let mut spread = Spread::default();
-        let queued = (0..1_000).flat_map(|_| spread.plan(0.into(), WIDEST, false)).count();
+        let queued = (0..1_000).flat_map(|_| spread.plan(|| 0.into(), WIDEST, false)).count();
         assert_eq!(queued, MOST_UNTIMED as usize);
     }
 }

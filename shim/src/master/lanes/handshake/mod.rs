@@ -56,14 +56,13 @@ pub enum Offer {
 pub struct Control<W = AtomicU64>(LaneControl<W>);
 
 impl<W: Word> Control<W> {
-    /// Readies the lane for a master that will find tasks from `start` to `tail`. The lane's last
-    /// master must have ended.
-    pub fn reopen(&self, start: u64, tail: u64) {
+    /// Empties the lane at position `start`. Its last master must have ended.
+    pub fn reopen(&self, start: u64) {
         self.0.phase.0.store(0, Ordering::Relaxed);
         // Pairs with `done` on a thread that still waits for the last master's tasks.
         self.0.done.0.store(start, Ordering::Release);
         // Pairs with the master's acquire of the tail.
-        self.0.tail.0.store(tail, Ordering::Release);
+        self.0.tail.0.store(start, Ordering::Release);
     }
 
     /// Offers the task that has been written from `tail` to `end`.
@@ -85,7 +84,12 @@ impl<W: Word> Control<W> {
 
     /// Any thread may seal, at any time. Returns whether this call was the one that did.
     pub fn seal(&self) -> bool {
-        self.0.tail.0.fetch_or(SEALED, Ordering::Relaxed) & SEALED == 0
+        self.0.tail.0.fetch_or(SEALED, Ordering::SeqCst) & SEALED == 0
+    }
+
+    /// The position after the last task that was offered.
+    pub fn tail(&self) -> u64 {
+        self.0.tail.0.load(Ordering::Relaxed) & !SEALED
     }
 
     pub fn is_sealed(&self) -> bool {
@@ -98,6 +102,10 @@ impl<W: Word> Control<W> {
 
     pub fn has_closed_itself(&self) -> bool {
         self.0.phase.0.load(Ordering::Relaxed) >= CLOSING
+    }
+
+    pub fn done_word(&self) -> &W {
+        &self.0.done.0
     }
 
     /// Every task before this position has finished, and its writes are visible.

@@ -1,12 +1,12 @@
 //! One kernel in one context, on its way from first launch to the master or to a refusal.
 
 use std::ffi::CString;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use cudarc::driver::sys::CUfunction_attribute::*;
 use warpshim_common::{NativeReason, info};
-use warpshim_kernels::MASTER_REGISTERS;
+use warpshim_kernels::{MASTER_REGISTERS, Timing};
 use warpshim_ptx::{Body, Ineligible};
 
 use crate::driver::{self, Function};
@@ -17,7 +17,7 @@ pub struct Kernel {
     handle: Function,
     /// The handle is a `CUkernel`.
     is_contextless: bool,
-    launches: AtomicU32,
+    pub heat: Heat,
     fate: OnceLock<Result<Resident, NativeReason>>,
 }
 
@@ -26,6 +26,7 @@ pub struct Resident {
     pub body: Arc<Body>,
     /// The body's index in this and every later master of the context.
     pub slot: u16,
+    pub timing: &'static AtomicU64,
     /// Where the body's variables are in the program's own module.
     pub variables: Vec<u64>,
     pub max_threads: u32,
@@ -34,22 +35,34 @@ pub struct Resident {
     pub runs_at_full_speed: bool,
 }
 
+impl Resident {
+    pub fn timing(&self) -> Timing {
+        self.timing.load(Relaxed).into()
+    }
+}
+
+/// How often something that is not compiled yet has been asked for.
+#[derive(Default)]
+pub struct Heat(AtomicU32);
+
+impl Heat {
+    /// Counts a call, up to just past `limit`, and gives the count.
+    pub fn raise(&self, limit: u32) -> u32 {
+        let next = |calls| (calls <= limit).then(|| calls + 1);
+        self.0.fetch_update(Relaxed, Relaxed, next).map_or(limit + 1, |before| before + 1)
+    }
+}
+
 impl Kernel {
     pub fn new(handle: Function, binding: Binding<Entry>) -> Self {
         let (entry, is_contextless) = (binding.target, binding.context.is_none());
-        Self { entry, handle, is_contextless, launches: 0.into(), fate: OnceLock::new() }
+        Self { entry, handle, is_contextless, heat: Heat::default(), fate: OnceLock::new() }
     }
 
     /// `None` until the kernel is resident or refused.
     #[inline]
     pub fn fate(&self) -> Option<Result<&Resident, NativeReason>> {
         self.fate.get().map(|fate| fate.as_ref().map_err(|reason| *reason))
-    }
-
-    /// Counts a launch, up to just past `limit`, and gives the count.
-    pub fn count_launch(&self, limit: u32) -> u32 {
-        let next = |launches| (launches <= limit).then(|| launches + 1);
-        self.launches.fetch_update(Relaxed, Relaxed, next).map_or(limit + 1, |before| before + 1)
     }
 
     pub fn refuse(&self, why: &Ineligible) {
@@ -59,8 +72,10 @@ impl Kernel {
 
     /// Lets launches of the kernel become tasks. Its module may be loaded lazily by this, so the
     /// context must be idle.
-    pub fn admit(&self, body: Arc<Body>, slot: u16) {
-        match self.ask_driver(body, slot) {
+    pub fn admit(&self, body: Arc<Body>, slot: u16, timing: &'static AtomicU64) {
+        // An unloaded kernel may have had the slot.
+        timing.store(0, Relaxed);
+        match self.ask_driver(body, slot, timing) {
             Ok(resident) => {
                 info!("{:?} can be resident", self.entry.name);
                 let _ = self.fate.set(Ok(resident));
@@ -69,7 +84,12 @@ impl Kernel {
         }
     }
 
-    fn ask_driver(&self, body: Arc<Body>, slot: u16) -> Result<Resident, Ineligible> {
+    fn ask_driver(
+        &self,
+        body: Arc<Body>,
+        slot: u16,
+        timing: &'static AtomicU64,
+    ) -> Result<Resident, Ineligible> {
         let invalid = |cause: driver::Error| Ineligible::new(NativeReason::Invalid, cause);
         let function = match self.is_contextless {
             true => self.handle.in_current_context().map_err(invalid)?,
@@ -83,6 +103,7 @@ impl Kernel {
         };
         Ok(Resident {
             slot,
+            timing,
             variables: body.variables.iter().map(address).collect::<Result<_, _>>()?,
             max_threads: attribute(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?
                 .min(body.max_threads.unwrap_or(u32::MAX)),

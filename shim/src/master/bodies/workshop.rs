@@ -4,19 +4,19 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use warpshim_common::{NativeReason, debug};
-use warpshim_kernels::{MASTER_PTX, MASTER_REGISTERS, self_test};
+use warpshim_kernels::{BUILTINS_PTX, Builtin, MASTER_PTX, MASTER_REGISTERS};
 use warpshim_ptx::syntax::{self, Module};
 use warpshim_ptx::{Body, Ineligible, Options};
 
 use super::kernel::Kernel;
-use super::pinned::MAX_BODIES;
-use super::site::Site;
-use super::{switch, teardown};
 use crate::driver;
+use crate::master::lanes::pinned::MAX_BODIES;
+use crate::master::site::Site;
+use crate::master::{switch, teardown};
 use crate::tracked::code::Code;
 
-/// The self-test's body comes first in every master.
-pub const SELF_TEST_SLOT: u16 = 0;
+/// The built-in bodies come first in every master.
+const FIRST_SLOT: u16 = Builtin::ALL.len() as u16;
 
 #[derive(Clone)]
 pub struct Tenant {
@@ -35,17 +35,19 @@ pub struct Build {
 
 #[derive(Default)]
 pub struct Workshop {
-    self_test: Option<Arc<Body>>,
+    /// Empty until the first build.
+    builtins: Vec<Arc<Body>>,
     tenants: Vec<Tenant>,
 }
 
 impl Workshop {
-    /// Refuses each of `kernels` or adds it. Gives a new master if any was added, and an error if no
-    /// master can be built at all.
+    /// Refuses each of `kernels` or adds it. Gives a new master if any was added, or if copies need the
+    /// first, and an error if no master can be built at all.
     pub fn build(
         &mut self,
         site: &Site,
         mut kernels: Vec<Arc<Kernel>>,
+        for_copies: bool,
     ) -> Result<Option<Build>, Ineligible> {
         self.tenants.retain(|tenant| !tenant.kernel.entry.code.is_unloaded());
         let established = self.tenants.len();
@@ -62,22 +64,21 @@ impl Workshop {
                 added.unwrap_or_else(|why| kernel.refuse(&why));
             }
         }
-        if self.tenants.len() == established {
+        if self.tenants.len() == established && !(for_copies && self.builtins.is_empty()) {
             return Ok(None);
         }
 
-        let self_test = match self.self_test.take() {
-            Some(body) => body,
-            None => {
-                let module = syntax::parse(self_test::PTX)?;
-                rewrite(site, &module, self_test::ENTRY, Options::default())?
-            }
-        };
-        self.self_test = Some(self_test.clone());
-        let cubin = compile(site, &self_test, &self.tenants).or_else(|_| {
-            self.evict_culprits(site, &self_test, established);
-            compile(site, &self_test, &self.tenants)
+        if self.builtins.is_empty() {
+            let module = syntax::parse(BUILTINS_PTX)?;
+            let bodies =
+                Builtin::ALL.map(|it| rewrite(site, &module, it.entry(), Options::default()));
+            self.builtins = bodies.into_iter().collect::<Result<_, _>>()?;
+        }
+        let cubin = compile(site, &self.builtins, &self.tenants).or_else(|_| {
+            self.evict_culprits(site, established);
+            compile(site, &self.builtins, &self.tenants)
         })?;
+        let self_test = self.builtins[Builtin::SelfTest as usize].clone();
         Ok(Some(Build { cubin, self_test, tenants: self.tenants.clone() }))
     }
 
@@ -89,7 +90,7 @@ impl Workshop {
         options: Options,
     ) -> Result<(), Ineligible> {
         let is_free = |slot: &u16| self.tenants.iter().all(|tenant| tenant.slot != *slot);
-        let slot = (SELF_TEST_SLOT + 1..MAX_BODIES as u16).find(is_free).ok_or_else(|| {
+        let slot = (FIRST_SLOT..MAX_BODIES as u16).find(is_free).ok_or_else(|| {
             Ineligible::new(NativeReason::TooManyKernels, format!("{} kernels", self.tenants.len()))
         })?;
         let body = rewrite(site, module, &kernel.entry.name.to_string_lossy(), options)?;
@@ -98,10 +99,10 @@ impl Workshop {
     }
 
     /// One bad body fails the whole master, so each newcomer is tried alone.
-    fn evict_culprits(&mut self, site: &Site, self_test: &Body, established: usize) {
+    fn evict_culprits(&mut self, site: &Site, established: usize) {
         for tenant in self.tenants.split_off(established) {
-            let alone = Tenant { slot: SELF_TEST_SLOT + 1, ..tenant.clone() };
-            match compile(site, self_test, &[alone]) {
+            let alone = Tenant { slot: FIRST_SLOT, ..tenant.clone() };
+            match compile(site, &self.builtins, &[alone]) {
                 Ok(_) => self.tenants.push(tenant),
                 Err(why) => tenant.kernel.refuse(&why),
             }
@@ -124,11 +125,12 @@ fn rewrite(
     warpshim_ptx::rewrite(module, name, options, site.gpu.newest_ptx, &mut assemble).map(Arc::new)
 }
 
-fn compile(site: &Site, self_test: &Body, tenants: &[Tenant]) -> Result<Vec<u8>, Ineligible> {
+fn compile(site: &Site, builtins: &[Arc<Body>], tenants: &[Tenant]) -> Result<Vec<u8>, Ineligible> {
     let began = Instant::now();
-    let last_slot = tenants.iter().map(|tenant| tenant.slot).max().unwrap_or(SELF_TEST_SLOT);
-    // The self-test also fills the slots that unloaded kernels have left.
-    let mut bodies = vec![self_test; usize::from(last_slot) + 1];
+    let slots = tenants.iter().map(|tenant| tenant.slot + 1).max().unwrap_or(FIRST_SLOT);
+    let mut bodies: Vec<&Body> = builtins.iter().map(Arc::as_ref).collect();
+    // Any small body will do for the slots that unloaded kernels have left.
+    bodies.resize(slots.into(), &builtins[Builtin::Fill as usize]);
     for tenant in tenants {
         bodies[usize::from(tenant.slot)] = &tenant.body;
     }

@@ -11,13 +11,14 @@ use cudarc::driver::sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHA
 use warpshim_common::warn;
 use warpshim_kernels::{ARENA_BYTES, MASTER_ENTRY};
 
-use super::dispatcher::{Dispatcher, LoadedMaster};
-use super::seats::{Quiet, Seat};
-use super::site::Site;
-use super::spin::spin_until;
+use super::self_test::{self, Failure};
 use super::workshop::Build;
-use super::{self_test, switch};
-use crate::driver::{self, Module};
+use crate::driver::Module;
+use crate::master::dispatcher::{Dispatcher, Latest, LoadedMaster};
+use crate::master::lanes::seats::{Quiet, Seat};
+use crate::master::site::Site;
+use crate::master::spin::spin_until;
+use crate::master::switch;
 use crate::tracked::threads::Thread;
 use crate::tracked::{captures, lock, streams};
 
@@ -27,16 +28,6 @@ const EAGER_PATIENCE: Duration = Duration::from_secs(2);
 /// After a wait in vain, the next is this many times its length away, and twice as far each time.
 const FIRST_REST: u32 = 8;
 const LONGEST_REST: u32 = 512;
-
-#[derive(Debug, thiserror::Error)]
-enum Failure {
-    #[error(transparent)]
-    Driver(#[from] driver::Error),
-    #[error("too many contexts have masters")]
-    NoSeat,
-    #[error("the master failed its self-test: {0}")]
-    SelfTest(&'static str),
-}
 
 /// Where a build waits to be loaded.
 #[derive(Default)]
@@ -90,7 +81,9 @@ impl Dock {
         if captures::is_any_open() || !switch::is_on() || site.is_gone() {
             return false;
         }
-        let is_idle = streams::is_context_idle(site.context);
+        let has_ended = site.guests().map_or(Ok(true), |guests| guests.has_ended(thread));
+        let is_idle = has_ended
+            .and_then(|has_ended| Ok(has_ended && streams::is_context_idle(site.context)?));
         if is_idle == Ok(false) {
             return false;
         }
@@ -102,7 +95,7 @@ impl Dock {
         match is_idle.map_err(Failure::from).and_then(|_| load(site, &mut dispatcher, build)) {
             Ok(()) => {}
             Err(failure) => {
-                if let Failure::SelfTest(_) = failure {
+                if let Failure::Wrong(_) = failure {
                     warn!("{failure}; this context's launches stay native");
                 }
                 site.give_up(&failure);
@@ -116,17 +109,21 @@ fn load(site: &Site, dispatcher: &mut Option<Dispatcher>, build: Build) -> Resul
     let module = Module::load(&build.cubin)?;
     let function = module.function(MASTER_ENTRY)?;
     function.set_attribute(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, ARENA_BYTES)?;
-    let master = LoadedMaster { module, function, blocks: site.gpu.crew };
+    let master = LoadedMaster { module, function };
 
     let dispatcher = match dispatcher {
         Some(dispatcher) => dispatcher,
         None => {
-            let seat = Seat::take().ok_or(Failure::NoSeat)?;
-            dispatcher.insert(Dispatcher::new(site.context, seat, master)?)
+            let Some(seat) = Seat::take() else {
+                site.give_up(&"too many contexts have masters");
+                return Ok(());
+            };
+            dispatcher.insert(Dispatcher::new(site.context, seat, master, site.gpu.crew)?)
         }
     };
     // This is also the master's first launch, for which the driver may drain the GPU once more.
-    self_test::run(dispatcher, master, build.self_test)?.map_err(Failure::SelfTest)?;
+    self_test::run(dispatcher, master, build.self_test)?;
+    dispatcher.latest = Latest::None;
     let old = std::mem::replace(&mut dispatcher.master, master);
     if old.module != module {
         old.module.unload()?;
@@ -134,9 +131,10 @@ fn load(site: &Site, dispatcher: &mut Option<Dispatcher>, build: Build) -> Resul
 
     for tenant in build.tenants {
         if tenant.kernel.fate().is_none() && !tenant.kernel.entry.code.is_unloaded() {
-            dispatcher.forget_timings(tenant.slot);
-            tenant.kernel.admit(tenant.body, tenant.slot);
+            let timing = &dispatcher.memory.host.timings[usize::from(tenant.slot)];
+            tenant.kernel.admit(tenant.body, tenant.slot, timing);
         }
     }
+    site.welcome(dispatcher.hosting.guests);
     Ok(())
 }

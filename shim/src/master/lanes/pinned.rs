@@ -4,16 +4,20 @@ use std::cell::UnsafeCell;
 use std::ptr;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use warpshim_kernels::{LANES, MAX_TASK_BYTES, RING_BYTES, self_test};
+use warpshim_kernels::{CARRIED_LANES, GUEST_LANES, RING_STRIDE, self_test};
 
 use super::handshake::Control;
+use super::staging::{Half, Staging};
+
+/// The carried lanes come first.
+const LANES: usize = CARRIED_LANES + GUEST_LANES;
 
 /// Most kernels in a master. Its compile time grows with them.
 pub const MAX_BODIES: usize = 256;
 
 /// A task that wraps is written in one piece, into the slack at the end, and moved from there.
 #[repr(C, align(128))]
-pub struct Ring(pub UnsafeCell<[u8; RING_BYTES + MAX_TASK_BYTES]>);
+pub struct Ring(pub UnsafeCell<[u8; RING_STRIDE]>);
 
 // SAFETY: only the ring's `Lane` touches the bytes on the host, through `&mut self`.
 unsafe impl Sync for Ring {}
@@ -24,7 +28,10 @@ pub struct Pinned {
     pub timings: [AtomicU64; MAX_BODIES],
     pub self_test_values: [[AtomicU32; self_test::VALUES]; 2],
     pub rings: [Ring; LANES],
+    staging: [[Half; 2]; LANES],
 }
+
+const _: () = assert!(size_of::<Pinned>() < 32 << 20, "the docs promise under 32 MiB a context");
 
 impl Pinned {
     /// The memory is ours and not the driver's, and is never unmapped. So a thread that seals or
@@ -49,6 +56,11 @@ pub struct Mapped {
 }
 
 impl Mapped {
+    pub fn staging(&self, lane: usize) -> Staging {
+        let halves = &self.host.staging[lane];
+        Staging::new(halves, self.device_address(halves))
+    }
+
     /// `part` lies within `self.host`.
     pub fn device_address<T>(&self, part: &T) -> u64 {
         self.device_start + (ptr::from_ref(part).addr() - ptr::from_ref(self.host).addr()) as u64

@@ -1,8 +1,8 @@
-//! When a thread's narrow launches are worth a residency. Pure policy.
+//! When a thread's narrow launches are worth a residency.
 //!
 //! Opening a master costs about two native launches, so it must be followed by several tasks. A
-//! thread opens one only some way into a run (narrow launches in one stream, with nothing but waits
-//! between them), and how far follows how its last residencies went.
+//! thread opens one only some way into a run (narrow launches and small copies, with only waits and
+//! events between them), and how far follows how its last residencies went.
 
 use std::cell::Cell;
 
@@ -16,7 +16,6 @@ const LONGEST_LEAD_IN: u64 = 4096;
 const FORGIVE_EVERY: u64 = 2 * LONGEST_LEAD_IN;
 
 pub struct Pacing {
-    stream: Cell<usize>,
     run: Cell<u64>,
     /// Launches of a run that go native before one may be resident.
     lead_in: Cell<u64>,
@@ -43,7 +42,6 @@ impl Pacing {
 
     fn with_lead_in(lead_in: u64) -> Self {
         Self {
-            stream: Cell::new(0),
             run: Cell::new(0),
             lead_in: Cell::new(lead_in),
             passed_over: Cell::new(0),
@@ -59,10 +57,10 @@ impl Pacing {
         self.run.set(0);
     }
 
-    /// Counts a narrow launch, and says whether its run is long enough to look at it further.
+    /// Counts a narrow launch or small copy, and says whether its run is long enough to look at it further.
     #[inline]
-    pub fn extend_run(&self, stream: usize) -> bool {
-        let before = if self.stream.replace(stream) == stream { self.run.get() } else { 0 };
+    pub fn extend_run(&self) -> bool {
+        let before = self.run.get();
         self.run.set(before + 1);
         if before >= self.lead_in.get() {
             return true;
@@ -130,7 +128,7 @@ mod tests {
         for _ in 0..rounds {
             let mut is_open = false;
             for _ in 0..launches {
-                if !pacing.extend_run(1) {
+                if !pacing.extend_run() {
                     is_open = false;
                 } else if is_open {
                     pacing.joined();
@@ -173,12 +171,6 @@ mod tests {
         assert!(play(&pacing, 10, 20, COPY).resident < 20);
         play(&pacing, 500, 20, COPY);
         assert_eq!(play(&pacing, 10, 20, COPY).resident, 200);
-    }
-
-    #[test]
-    fn alternating_streams_make_no_run() {
-        let pacing = Pacing::adaptive();
-        assert!((0..1000).all(|launch| !pacing.extend_run(launch % 2)));
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! How any thread finds and seals the open masters, with no lock and no driver call.
+//! How any thread finds and seals the open masters, with no lock of its own.
 //!
 //! Each context with a master has a seat, and a bit in one word that every call reads after it has
 //! entered. A thread that opens a master sets its bit and then checks that no call has entered. So
@@ -12,12 +12,14 @@ use std::time::Duration;
 use warpshim_common::SealReason;
 
 use super::pinned::Pinned;
-use super::spin::spin_until;
+use crate::master::guests::Guests;
+use crate::master::spin::spin_until;
 use crate::tracked::threads::{self, Inside, Thread};
 
 const SEATS: usize = 63;
 /// A master is being loaded, and counts on the GPU staying idle.
 const QUIET: u64 = 1 << SEATS;
+const SHARED: usize = usize::MAX;
 /// Far longer than a load or a launch takes, unless it is itself waiting for the caller.
 const PATIENCE: Duration = Duration::from_secs(2);
 
@@ -29,14 +31,15 @@ static PLACES: [Place; SEATS] = [const { Place::new() }; SEATS];
 struct Place {
     is_taken: AtomicBool,
     memory: OnceLock<Option<&'static Pinned>>,
-    /// Published by the place's bit in `ATTENTION`.
+    guests: OnceLock<&'static Guests>,
+    /// A carried lane, or `SHARED`. Published by the place's bit in `ATTENTION`.
     open_lane: AtomicUsize,
 }
 
 impl Place {
     const fn new() -> Self {
         let (is_taken, open_lane) = (AtomicBool::new(false), AtomicUsize::new(0));
-        Self { is_taken, memory: OnceLock::new(), open_lane }
+        Self { is_taken, memory: OnceLock::new(), guests: OnceLock::new(), open_lane }
     }
 }
 
@@ -44,17 +47,27 @@ impl Place {
 pub struct Seat {
     index: usize,
     pub memory: &'static Pinned,
+    pub guests: &'static Guests,
 }
 
 impl Seat {
     pub fn take() -> Option<Self> {
         // Pairs with `drop`.
         let index = PLACES.iter().position(|place| !place.is_taken.swap(true, Acquire))?;
-        Some(Self { index, memory: (*PLACES[index].memory.get_or_init(Pinned::map))? })
+        let memory = (*PLACES[index].memory.get_or_init(Pinned::map))?;
+        Some(Self {
+            index,
+            memory,
+            guests: PLACES[index].guests.get_or_init(|| Box::leak(Box::default())),
+        })
+    }
+
+    pub fn is_announced(&self) -> bool {
+        ATTENTION.load(SeqCst) & 1 << self.index != 0
     }
 
     pub fn seal(&self, thread: &Thread, reason: SealReason) {
-        if ATTENTION.load(SeqCst) & 1 << self.index != 0 {
+        if self.is_announced() {
             seal(self.index, thread, reason);
         }
     }
@@ -66,27 +79,31 @@ impl Drop for Seat {
     }
 }
 
-/// A thread that is about to launch a master, and was alone in the driver when it began.
-pub struct Opener<'a> {
-    pub epoch: u64,
-    _inside: Inside<'a>,
+#[derive(Clone, Copy)]
+pub enum Open {
+    Carried(usize),
+    Shared,
 }
 
+/// A thread that is about to launch a master. It counts as inside the driver.
+pub struct Opener<'a>(#[expect(dead_code, reason = "held for its drop")] Inside<'a>);
+
 impl<'a> Opener<'a> {
-    pub fn begin(thread: &'a Thread) -> Option<Self> {
+    pub fn begin(thread: &'a Thread) -> Self {
         // Pairs with `await_openers`, in the way that `ATTENTION` pairs with an entry.
         OPENERS.fetch_add(1, SeqCst);
-        let mut opener = Self { epoch: 0, _inside: thread.inside() };
-        opener.epoch = threads::epoch_if_alone()?;
-        Some(opener)
+        Self(thread.inside())
     }
 
-    /// Makes `lane` the one that later calls seal. Returns false if a call has entered since
-    /// `begin`: it may have missed the lane, or wiped its bit while sealing the last one.
-    pub fn announce(&self, seat: &Seat, lane: usize) -> bool {
+    pub fn epoch_if_alone(&self) -> Option<u64> {
+        threads::epoch_if_alone()
+    }
+
+    /// Makes `open` the master that calls seal when they enter from here on.
+    pub fn announce(&self, seat: &Seat, open: Open) {
+        let lane = if let Open::Carried(lane) = open { lane } else { SHARED };
         PLACES[seat.index].open_lane.store(lane, Relaxed);
         ATTENTION.fetch_or(1 << seat.index, SeqCst);
-        threads::census().epoch == self.epoch
     }
 }
 
@@ -152,11 +169,16 @@ pub fn disown() {
 
 fn seal(index: usize, thread: &Thread, reason: SealReason) {
     let place = &PLACES[index];
-    let Some(Some(memory)) = place.memory.get() else { return };
-    let control = &memory.controls[place.open_lane.load(Relaxed)];
-    if control.seal() {
-        let reason = if control.has_closed_itself() { SealReason::Idle } else { reason };
-        thread.counters.seals(reason).count();
+    let (Some(Some(memory)), Some(guests)) = (place.memory.get(), place.guests.get()) else {
+        return;
+    };
+    match memory.controls.get(place.open_lane.load(Relaxed)) {
+        Some(control) if control.seal() => {
+            let reason = if control.has_closed_itself() { SealReason::Idle } else { reason };
+            thread.counters.seals(reason).count();
+        }
+        Some(_) => {}
+        None => guests.seal(thread, reason),
     }
     // Only now, so that whoever finds the bit clear knows the lane to be sealed.
     ATTENTION.fetch_and(!(1 << index), SeqCst);

@@ -1,0 +1,109 @@
+// Watches the lanes that one block of a shared master serves, one lane to a thread of a warp.
+//
+// Lanes belong to blocks in the order of checking in, and the host uses a lane only once its block
+// has marked it as running. Idle captains take turns to look out.
+#pragma once
+
+#include "crew.cuh"
+#include "intake.cuh"
+
+// A lane that a captain has to itself, and the bytes of tasks that wait in it.
+struct Claim {
+    uint32_t slot;
+    uint32_t bytes;
+};
+
+struct Lookout {
+    Intake intakes[GUEST_LANES_PER_BLOCK];
+    uint32_t slots;
+    uint32_t rank;
+    // A bit for each slot. Its captain writes that intake's head, and the lookout all the rest.
+    uint32_t claimed;
+    uint32_t last_slot;
+    uint32_t is_manned;
+    uint32_t is_over;
+    uint64_t born;
+
+    __device__ uint32_t lane_of(uint32_t slot) const { return slot * gridDim.x + rank; }
+
+    // By one whole warp.
+    __device__ void open(const MasterArguments& arguments, uint32_t block_rank) {
+        const uint32_t slot = threadIdx.x, lane = slot * gridDim.x + block_rank;
+        const bool exists = lane < arguments.guest_lanes;
+        if (exists) intakes[slot].open(&arguments.control[lane], host::load_acquire(&arguments.control[lane].done));
+        const uint32_t count = __popc(__ballot_sync(~0u, exists));
+        if (slot != 0) return;
+        slots = count;
+        rank = block_rank;
+        claimed = last_slot = is_manned = is_over = 0;
+        born = nanoseconds();
+    }
+
+    // By a captain. Gives no bytes when every lane is closed and drained.
+    __device__ Claim await_claim(const MasterArguments& arguments, Crew& crew) {
+        const bool is_first = threadIdx.x % 32 == 0;
+        // Pairs with the release below, which hands the intakes over.
+        while (!__any_sync(~0u, is_first && block::fetch_or_acq_rel(&is_manned, 1) == 0)) __nanosleep(500);
+        __syncwarp();
+        const Claim claim = watch(arguments, crew);
+        __syncwarp();
+        if (is_first) {
+            if (claim.bytes == 0) block::store_release(&is_over, 1);
+            block::store_release(&is_manned, 0);
+        }
+        return claim;
+    }
+
+    // By the captain's first thread, when `bytes` of the claim have run.
+    __device__ void release(Crew& crew, uint32_t slot, uint32_t bytes) {
+        if (bytes != 0) intakes[slot].finish(bytes);
+        gpu::store_relaxed(&crew.last_busy, uint32_t(nanoseconds()) | 1);
+        gpu::add_relaxed(&crew.busy_lanes, ~0u);
+        // Pairs with the lookout's acquire: the lane's next captain sees what these tasks wrote.
+        block::clear_release(&claimed, 1u << slot);
+    }
+
+  private:
+    __device__ Claim watch(const MasterArguments& arguments, Crew& crew) {
+        const uint32_t slot = threadIdx.x % 32;
+        Intake& intake = intakes[slot];
+        for (uint32_t polls = 0;; pause_after(++polls)) {
+            if (slot < slots && !intake.is_last) intake.read_tail();
+            const uint32_t busy = __shfl_sync(~0u, slot == 0 ? block::load_acquire(&claimed) : 0, 0);
+            __syncwarp();
+            const auto waiting = [&] { return slot < slots && !(busy >> slot & 1) ? uint32_t(intake.tail - intake.head) : 0; };
+
+            const bool is_open = slot < slots && !intake.is_last, has_tasks = __any_sync(~0u, waiting() != 0);
+            if (!__any_sync(~0u, is_open)) {
+                if (!has_tasks && busy == 0) return {0, 0};
+            } else if (__any_sync(~0u, slot == 0 && should_close(arguments, crew, has_tasks)) && is_open) {
+                intake.close();
+            }
+
+            const uint32_t ready = __ballot_sync(~0u, waiting() != 0);
+            if (ready == 0) continue;
+            // Lanes take turns, so that none starves.
+            const uint32_t later = ready >> last_slot >> 1 << last_slot << 1;
+            const uint32_t chosen = __ffs(later != 0 ? later : ready) - 1;
+            const uint32_t bytes = __shfl_sync(~0u, waiting(), chosen);
+            if (slot == 0) {
+                last_slot = chosen;
+                block::fetch_or_acq_rel(&claimed, 1u << chosen);
+                gpu::add_relaxed(&crew.busy_lanes, 1);
+            }
+            return {chosen, bytes};
+        }
+    }
+
+    // The idle time runs from the first task, since the host has yet to see the master start.
+    __device__ bool should_close(const MasterArguments& arguments, Crew& crew, bool has_tasks) const {
+        const uint32_t busy_lanes = gpu::load_relaxed(&crew.busy_lanes), last_busy = gpu::load_relaxed(&crew.last_busy);
+        const bool others_close = gpu::load_relaxed(&crew.is_closing);
+        const uint64_t now = nanoseconds();
+        const bool is_idle = !has_tasks && busy_lanes == 0 && last_busy != 0 &&
+                             int32_t(uint32_t(now) - last_busy) >= int32_t(arguments.idle_nanoseconds);
+        const bool closes = others_close || is_idle || now - born >= arguments.age_nanoseconds;
+        if (closes) gpu::store_relaxed(&crew.is_closing, 1);
+        return closes;
+    }
+};

@@ -1,0 +1,27 @@
+//! The bodies that every master has, ahead of the program's.
+
+pub const BUILTINS_PTX: &str = include_str!("../generated/builtins.ptx");
+
+/// Each takes two 64-bit parameters and then a 32-bit one. Its discriminant is its index in a master.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u16)]
+pub enum Builtin {
+    /// Input, output, salt. See [`self_test`](crate::self_test).
+    SelfTest,
+    /// To, from, bytes.
+    Copy,
+    /// To, the value of an aligned 32-bit word, bytes.
+    Fill,
+}
+
+impl Builtin {
+    pub const ALL: [Self; 3] = [Self::SelfTest, Self::Copy, Self::Fill];
+
+    pub const fn entry(self) -> &'static str {
+        match self {
+            Self::SelfTest => "warpshim_self_test",
+            Self::Copy => "warpshim_copy",
+            Self::Fill => "warpshim_fill",
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! Sealing a shared master, which gives the order of its guests' work back to the driver.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use warpshim_common::{SealReason, debug};
+use warpshim_kernels::GUEST_LANES;
+
+use super::{Guests, Roster};
+use crate::driver::{self, Stream};
+use crate::tracked::streams::StreamId;
+use crate::tracked::threads::Thread;
+
+impl Guests {
+    /// When this returns, on any thread, work that is given to the driver follows the guests' tasks.
+    pub fn seal(&self, thread: &Thread, reason: SealReason) {
+        self.with_open_roster(thread, |roster| {
+            roster.is_sealed = true;
+            self.is_open.0.store(false, Relaxed);
+            let has_closed_itself = roster.controls.iter().any(|it| it.has_closed_itself());
+            thread
+                .counters
+                .seals(if has_closed_itself { SealReason::Idle } else { reason })
+                .count();
+            roster.controls.iter().for_each(|control| _ = control.seal());
+
+            // These calls fail only where the context has failed, and then so does all later work.
+            if let Err(cause) =
+                roster.context.while_current(|| roster.hand_over()).and_then(|it| it)
+            {
+                debug!("the shared master's guests were not handed over: {cause}");
+            }
+        });
+    }
+
+    /// Before a real wait for the calling thread's own stream, which another may have sealed.
+    pub fn pay_debt(&self, thread: &Thread, stream: StreamId) {
+        self.with_roster(thread, |roster| {
+            let Some(roster) = roster else { return };
+            if roster.owing.extract_if(.., |it| *it == stream).count() > 0 {
+                // If this fails, so will the wait.
+                let _ = stream.handle.wait_for(roster.end);
+            }
+        });
+    }
+
+    /// Whether a real wait for the stream can leave the shared master open, as it has no part in it.
+    pub fn is_stranger(&self, thread: &Thread, stream: StreamId) -> bool {
+        let is_stranger = |roster: &mut Roster| !roster.guests.contains_key(&stream);
+        stream.handle != Stream::LEGACY && self.with_open_roster(thread, is_stranger) == Some(true)
+    }
+
+    /// Whether the latest master is sealed and drained, and has only its last instructions to run.
+    pub fn is_about_to_end(&self, thread: &Thread) -> bool {
+        let is_sealed = self
+            .with_roster(thread, |it| it.as_ref().is_some_and(|it| it.is_sealed && it.taken != 0));
+        let mut is_drained = true;
+        is_sealed
+            && self.visit_lanes(thread, |lane| is_drained &= lane.is_drained())
+            && is_drained
+            && self.has_ended(thread) == Ok(false)
+    }
+
+    /// Whether no shared master is left on the GPU.
+    pub fn has_ended(&self, thread: &Thread) -> driver::Result<bool> {
+        self.with_roster(thread, |roster| match roster {
+            Some(roster) => Ok(roster.is_sealed && roster.end.has_passed()?),
+            None => Ok(true),
+        })
+    }
+}
+
+impl Roster {
+    fn hand_over(&mut self) -> driver::Result<()> {
+        // One reading for events and streams: a stream that need not wait has no event that does.
+        let mut done = [0; GUEST_LANES];
+        self.guests.values().for_each(|&index| done[index] = self.controls[index].done());
+
+        // An event whose mark is done is as good as recorded, since it had passed when it was marked.
+        let mut events = std::mem::take(&mut self.events);
+        events.retain(|_, mark| done[mark.lane] < mark.position);
+        if !events.is_empty() {
+            events.keys().chain([&self.end]).try_for_each(|event| event.record(self.stream))?;
+        }
+
+        for (&stream, &index) in &self.guests {
+            if done[index] == self.controls[index].tail() {
+                continue;
+            }
+            if stream.handle != Stream::PER_THREAD {
+                stream.handle.wait_for(self.end)?;
+            } else {
+                self.owing.push(stream);
+            }
+        }
+        // We cannot name another thread's own stream, but new work in it follows the legacy stream.
+        // This orders no native work anew: blocking streams were all idle when the guest joined.
+        if self.owing.is_empty() { Ok(()) } else { Stream::LEGACY.wait_for(self.end) }
+    }
+}

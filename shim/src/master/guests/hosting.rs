@@ -1,0 +1,164 @@
+//! Opens a shared master.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use warpshim_common::{NativeReason, SealReason};
+use warpshim_kernels::{CARRIED_LANES, GUEST_LANES, MasterArguments};
+
+use super::{Guest, Guests, Roster};
+use crate::driver::{self, Event, Stream};
+use crate::master::dispatcher::{Dispatcher, Latest, with_lifetime};
+use crate::master::lanes::lane::Lane;
+use crate::master::lanes::pinned::Mapped;
+use crate::master::lanes::seats::{Open, Opener};
+use crate::master::policy::sizing::{Size, Sizing};
+use crate::master::site::Site;
+use crate::master::spin::{spin_for, spin_until};
+use crate::master::switch;
+use crate::tracked::lock;
+use crate::tracked::streams::StreamId;
+use crate::tracked::threads::Thread;
+
+/// Longer than a carried master's, since every guest must drain before the next one opens.
+const AGE: Duration = Duration::from_millis(100);
+
+/// The dispatcher's part of the shared master.
+pub struct Hosting {
+    pub guests: &'static Guests,
+    pub end: Event,
+    /// By priority. They are ordered with none of the program's streams.
+    streams: BTreeMap<i32, Stream>,
+    sizing: Sizing,
+}
+
+impl Hosting {
+    /// Takes over `guests` from whichever context had them before.
+    pub fn new(guests: &'static Guests, memory: Mapped) -> driver::Result<Self> {
+        let end = Event::untimed()?;
+        *lock(&guests.roster) = None;
+        for index in 0..GUEST_LANES {
+            let lane = Lane::new(memory, CARRIED_LANES + index, end);
+            *guests.lane(index) = Some(Guest { lane, stream: None, is_flushed: false });
+        }
+        Ok(Self { guests, end, streams: BTreeMap::new(), sizing: Sizing::default() })
+    }
+
+    pub fn stream(&mut self, priority: i32) -> driver::Result<Stream> {
+        if let Some(&stream) = self.streams.get(&priority) {
+            return Ok(stream);
+        }
+        Stream::non_blocking(priority).inspect(|&stream| _ = self.streams.insert(priority, stream))
+    }
+
+    /// Empties `count` lanes for a new master, and gives its arguments. The last must have ended.
+    pub fn reopen(&self, count: usize) -> MasterArguments {
+        let mut arguments = (0..GUEST_LANES).filter_map(|index| {
+            let mut guest = self.guests.lane(index);
+            let guest = guest.as_mut()?;
+            guest.stream = None;
+            (index < count).then(|| guest.lane.reopen())
+        });
+        let first = arguments.next().expect("a shared master has lanes");
+        arguments.for_each(drop);
+        MasterArguments { crew: CARRIED_LANES as u16, guest_lanes: count as u16, ..first }
+    }
+
+    /// For the self-test, which fills lanes before their master starts.
+    pub fn with_lane<T>(&self, index: usize, work: impl FnOnce(&mut Lane) -> T) -> Option<T> {
+        self.guests.lane(index).as_mut().map(|guest| work(&mut guest.lane))
+    }
+
+    /// The latest residency's number of guests.
+    pub fn last_guests(&self, thread: &Thread) -> usize {
+        self.guests.with_roster(thread, |roster| roster.as_ref().map_or(0, |it| it.guests.len()))
+    }
+
+    /// Makes the roster of a master that is yet to be launched. The last must have ended.
+    fn enrol(
+        &mut self,
+        thread: &Thread,
+        site: &Site,
+        memory: Mapped,
+        stream: Stream,
+        priority: i32,
+    ) -> (Size, MasterArguments) {
+        self.guests.with_roster(thread, |roster| {
+            let (guests, was_full) =
+                roster.as_ref().map_or((0, false), |it| (it.guests.len(), it.was_full));
+            let size = self.sizing.next(guests, was_full, site.gpu.sms as usize);
+            let arguments = with_lifetime(self.reopen(size.lanes), AGE);
+            *roster = Some(Roster {
+                context: site.context,
+                stream,
+                end: self.end,
+                priority,
+                controls: &memory.host.controls[CARRIED_LANES..][..size.lanes],
+                guests: BTreeMap::new(),
+                taken: 0,
+                has_legacy: None,
+                events: BTreeMap::new(),
+                is_sealed: false,
+                was_full: false,
+                owing: Vec::new(),
+            });
+            self.guests.is_open.0.store(true, Relaxed);
+            (size, arguments)
+        })
+    }
+}
+
+impl Dispatcher {
+    /// Launches a shared master that `first` can join as soon as it has started.
+    pub fn open_shared(
+        &mut self,
+        site: &Site,
+        thread: &Thread,
+        first: StreamId,
+        priority: i32,
+    ) -> Result<(), NativeReason> {
+        let guests = self.hosting.guests;
+        // One that is replaced at its own end has started, and only has its rings to drain.
+        let is_successor = guests.is_open();
+        self.seat.seal(thread, SealReason::OtherStream);
+        let patience = if is_successor { switch::backpressure() } else { site.patience.join() };
+        let is_ready = spin_until(patience, || guests.has_ended(thread) != Ok(false))
+            && spin_until(site.patience.join(), || first.handle.is_idle() != Ok(false));
+        if !is_ready {
+            site.patience.ran_out();
+            return Err(NativeReason::Busy);
+        }
+        let stream = guests.has_ended(thread).and_then(|_| self.hosting.stream(priority));
+        let stream = stream.map_err(|cause| self.fail(thread, cause))?;
+
+        let opener = Opener::begin(thread);
+        let (size, arguments) = self.hosting.enrol(thread, site, self.memory, stream, priority);
+        self.latest = Latest::Shared;
+        opener.announce(&self.seat, Open::Shared);
+        // Calls that enter from here on seal the master. Those that were inside must have left before
+        // a stream is asked whether it is idle, and one of them may have wiped the announcement.
+        let epoch = spin_for(switch::join_patience(), |_| opener.epoch_if_alone())
+            .filter(|_| self.seat.is_announced() && guests.is_open() && switch::is_on());
+        let cleared = epoch
+            .ok_or(NativeReason::Busy)
+            .and_then(|epoch| self.check_obstacles(thread, stream).map(|()| epoch));
+
+        // No guest may join, and so none be made to wait for the end, before the end is recorded.
+        let launched = guests.with_roster(thread, |roster| {
+            let launched =
+                cleared.map(|_| self.master.launch(size.blocks as u32, stream, arguments));
+            if launched != Ok(Ok(())) {
+                guests.is_open.0.store(false, Relaxed);
+                // A seal that another thread counted has its residency, though an empty one.
+                if roster.take().is_some_and(|it| it.is_sealed) {
+                    thread.counters.residencies.count();
+                }
+            }
+            launched.map(|launched| launched.map(|()| self.hosting.end.record(stream)))
+        })?;
+        let recorded = launched.map_err(|cause| self.fail(thread, cause))?;
+        self.opened(thread, cleared?, Latest::Shared, recorded);
+        Ok(())
+    }
+}

@@ -1,0 +1,138 @@
+//! A ring of tasks, from the side of its one writer.
+
+use std::time::Duration;
+
+use warpshim_kernels::{MasterArguments, RING_BYTES};
+
+use super::handshake::{Control, Offer};
+use super::pinned::{Mapped, Ring};
+use super::staging::{Parcel, Staging};
+use crate::driver::Event;
+use crate::master::spin::{spin_for, spin_until};
+use crate::master::switch;
+use crate::master::task::Task;
+
+/// How often a wait asks the driver whether the master has met a fault.
+pub const FAULT_POLL: Duration = Duration::from_micros(100);
+
+/// A task that the master will run. A download's bytes will be in the parcel.
+pub struct Queued(pub Option<Parcel>);
+
+pub struct Lane {
+    pub index: usize,
+    pub control: &'static Control,
+    memory: Mapped,
+    ring: &'static Ring,
+    staging: Staging,
+    /// Recorded right behind the lane's master.
+    pub end: Event,
+    /// The position after the last task that was taken.
+    pub tail: u64,
+    /// A past value of `done`. Reading the real one misses the cache.
+    known_done: u64,
+}
+
+impl Lane {
+    pub fn new(memory: Mapped, index: usize, end: Event) -> Self {
+        let (control, ring) = (&memory.host.controls[index], &memory.host.rings[index]);
+        let staging = memory.staging(index);
+        Self { index, control, memory, ring, staging, end, tail: 0, known_done: 0 }
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.control.done() == self.tail
+    }
+
+    /// Empties the lane for a new master, and gives that master's arguments but for its kind and
+    /// lifetime. The lane's last master must have ended.
+    pub fn reopen(&mut self) -> MasterArguments {
+        self.known_done = self.tail;
+        self.staging = self.memory.staging(self.index);
+        self.control.reopen(self.tail);
+        MasterArguments {
+            control: self.memory.device_address(self.control),
+            ring: self.memory.device_address(self.ring),
+            timings: self.memory.device_address(&self.memory.host.timings),
+            start: self.tail,
+            crew: 0,
+            guest_lanes: 0,
+            idle_nanoseconds: 0,
+            age_nanoseconds: u64::MAX,
+        }
+    }
+
+    /// Where a wait in another lane finds this one's `done`.
+    pub fn done_address(&self) -> u64 {
+        self.memory.device_address(self.control.done_word())
+    }
+
+    /// `None` if the master will never run the task.
+    #[inline]
+    pub fn push(&mut self, task: &Task) -> Option<Queued> {
+        if !self.make_room(task) && !self.await_room(task) {
+            return None;
+        }
+        let end = self.tail + task.bytes() as u64;
+        let parcel = self.write(task, end);
+        let is_taken = match self.control.offer(self.tail, end) {
+            Offer::Taken => true,
+            Offer::Refused => false,
+            Offer::InDoubt => self.await_verdict(end),
+        };
+        is_taken.then(|| {
+            self.tail = end;
+            Queued(parcel)
+        })
+    }
+
+    #[inline]
+    fn make_room(&mut self, task: &Task) -> bool {
+        let needed_done = (self.tail + task.bytes() as u64).saturating_sub(RING_BYTES as u64);
+        if self.known_done < needed_done {
+            self.known_done = self.control.done();
+        }
+        let control = self.control;
+        self.known_done >= needed_done
+            && task
+                .staged()
+                .is_none_or(|(bytes, _)| self.staging.make_room(bytes, || control.done()))
+    }
+
+    /// Waits as a launch would for the driver's queue, but only for a master that has started. One
+    /// that has not may be behind work that waits for this very thread.
+    #[cold]
+    fn await_room(&mut self, task: &Task) -> bool {
+        self.control.has_started()
+            && spin_until(switch::backpressure(), || {
+                self.control.is_sealed() || self.make_room(task)
+            })
+            && self.make_room(task)
+    }
+
+    /// The master is two instructions from its verdict, so this ends as soon as the GPU runs it or
+    /// kills it. To give up earlier would lose the task or run it twice.
+    #[cold]
+    fn await_verdict(&self, end: u64) -> bool {
+        let verdict = spin_for(Duration::MAX, |spent| {
+            let is_gone = spent > FAULT_POLL && self.end.has_passed() != Ok(false);
+            self.control.verdict(end).or(is_gone.then_some(false))
+        });
+        verdict == Some(true)
+    }
+
+    #[inline]
+    fn write(&mut self, task: &Task, end: u64) -> Option<Parcel> {
+        let mut parcel =
+            task.staged().map(|(bytes, other_end)| self.staging.take(bytes, other_end, end));
+        // SAFETY: this lane is the ring's only writer, and the master reads only below the tail,
+        // where nothing changes.
+        let ring = unsafe { &mut *self.ring.0.get() };
+        let from = self.tail as usize % RING_BYTES;
+        let to = from + task.bytes();
+        task.write(&mut ring[from..to], parcel.as_mut());
+        if to > RING_BYTES {
+            ring.copy_within(RING_BYTES..to, 0);
+        }
+        parcel
+    }
+}

@@ -1,0 +1,7 @@
+//! The rings that tasks travel in, and how they are opened and sealed.
+
+pub mod handshake;
+pub mod lane;
+pub mod pinned;
+pub mod seats;
+pub mod staging;

@@ -1,0 +1,177 @@
+//! From a launch to a task.
+
+use std::sync::Arc;
+
+use warpshim_common::NativeReason::{self, *};
+use warpshim_kernels::TaskHeader;
+
+use super::admission::{self, Shape};
+use super::bodies::kernel::{Kernel, Resident};
+use super::caller::Caller;
+use super::launch::Launch;
+use super::policy::spread::Spread;
+use super::screen::{CACHE_LINES, line_of};
+use super::site::Site;
+use super::switch;
+use super::task::Task;
+use crate::driver::{Context, Function};
+use crate::tracked::streams::StreamId;
+use crate::tracked::{self, captures};
+
+/// A thread counts as feeding several streams for this many launches after it changed streams.
+const INTERLEAVING: u32 = 16;
+
+/// What a thread knows of the kernels that it launched lately.
+pub struct Kernels {
+    /// By line, two to each, with the more recently found first.
+    known: [[Option<Box<Known>>; 2]; CACHE_LINES],
+    last_stream: Option<StreamId>,
+    interleaving: u32,
+}
+
+impl Default for Kernels {
+    fn default() -> Self {
+        Self { known: [const { [None, None] }; CACHE_LINES], last_stream: None, interleaving: 0 }
+    }
+}
+
+struct Known {
+    function: Function,
+    generation: u64,
+    site: Arc<Site>,
+    kernel: Arc<Kernel>,
+    spread: Spread,
+    /// The last launch's dynamic shared memory, and the header that it was admitted with.
+    admitted: Option<(u32, TaskHeader)>,
+}
+
+impl Caller {
+    /// Queues the launch as a task, or says why the driver must have it.
+    #[inline]
+    pub fn launch(&self, launch: &Launch) -> Result<(), NativeReason> {
+        self.paced(self.screen.check(&launch.outline), || self.try_launch(launch))
+    }
+
+    #[inline]
+    fn try_launch(&self, launch: &Launch) -> Result<(), NativeReason> {
+        let outline = &launch.outline;
+        if !switch::is_on() {
+            return Err(MasterOff);
+        }
+        if captures::is_any_open() {
+            return Err(Capture);
+        }
+        let stream = StreamId::new(outline.stream.or_default(launch.per_thread), self.thread);
+        let mut kernels = self.kernels.try_borrow_mut().map_err(|_| Busy)?;
+        let is_interleaving = kernels.note_stream(stream);
+        let Known { site, kernel, spread, admitted, .. } =
+            self.resolve(&mut kernels, outline.function)?;
+
+        let is_repeat = |(shared_bytes, header): &&(u32, TaskHeader)| {
+            (header.grid_dim, header.block_dim, *shared_bytes)
+                == (outline.grid, outline.block, launch.shared_bytes)
+        };
+        let (resident, mut header) = match (kernel.fate(), admitted.as_ref().filter(is_repeat)) {
+            (Some(Ok(resident)), Some((_, header))) if !site.is_unsupported() => {
+                (resident, *header)
+            }
+            _ => {
+                let (resident, header) = self.admit(site, kernel, launch)?;
+                (resident, admitted.insert((launch.shared_bytes, header)).1)
+            }
+        };
+        let values = launch.arguments.for_body(&resident.body);
+        let values = values.filter(|_| kernel.entry.permits(launch.shared_bytes)).ok_or(Invalid)?;
+
+        // Among many streams, one block has an SM here as it would there, and costs no launch.
+        let is_single = header.blocks == 1;
+        let may_run_long = self.is_eager
+            || header.blocks <= site.gpu.crew && resident.runs_at_full_speed
+            || is_single && (is_interleaving || site.open_guests().is_some());
+        let plan = spread.plan(
+            || resident.timing(),
+            header.blocks.min(site.gpu.crew) as u16,
+            may_run_long,
+        )?;
+        (header.width, header.timed) = (plan.width, plan.timed);
+
+        let may_share = self.is_eager || is_single || spread.is_brief();
+        let placed = self.place(site, stream, &Task::launch(header, resident, values), may_share);
+        placed.map(drop).inspect_err(|_| spread.withdraw())
+    }
+
+    #[inline]
+    fn resolve<'a>(
+        &self,
+        kernels: &'a mut Kernels,
+        function: Function,
+    ) -> Result<&'a mut Known, NativeReason> {
+        let (context, generation) = (Context::current().ok_or(Invalid)?, tracked::generation());
+        let line = &mut kernels.known[line_of::<CACHE_LINES>(function.0)];
+        let is_it = |it: &Option<Box<Known>>| {
+            it.as_ref().is_some_and(|it| {
+                it.function == function && it.generation == generation && it.site.context == context
+            })
+        };
+        let way = line.iter().position(is_it);
+        if way.is_none() {
+            let found = self.look_up(context, function, generation)?;
+            line[1] = line[0].replace(found);
+        }
+        line[way.unwrap_or(0)].as_deref_mut().ok_or(Invalid)
+    }
+
+    #[cold]
+    fn look_up(
+        &self,
+        context: Context,
+        function: Function,
+        generation: u64,
+    ) -> Result<Box<Known>, NativeReason> {
+        let site = Site::of_current(context).ok_or(Invalid)?;
+        let kernel = site.kernel(function).inspect_err(|&reason| {
+            if reason == UnknownHandle {
+                self.screen.refuse(function, generation, reason);
+            }
+        })?;
+        Ok(Box::new(Known {
+            function,
+            generation,
+            site,
+            kernel,
+            spread: Spread::default(),
+            admitted: None,
+        }))
+    }
+
+    #[inline(never)]
+    fn admit<'a>(
+        &self,
+        site: &Site,
+        kernel: &'a Arc<Kernel>,
+        launch: &Launch,
+    ) -> Result<(&'a Resident, TaskHeader), NativeReason> {
+        let outline = &launch.outline;
+        let shape = Shape::check(outline.grid, outline.block, switch::narrow_threads())?;
+        let generation = tracked::generation();
+        if kernel.fate().is_none() {
+            site.bring_along(self.thread, &kernel.heat, Some(kernel), || kernel.fate().is_some())?;
+        }
+        let fate = if site.is_unsupported() { Some(Err(Unsupported)) } else { kernel.fate() };
+        let resident = fate.ok_or(Compiling)?;
+        let resident = resident
+            .inspect_err(|&reason| self.screen.refuse(outline.function, generation, reason))?;
+        Ok((resident, admission::admit(resident, shape, launch.shared_bytes)?))
+    }
+}
+
+impl Kernels {
+    /// Returns whether the thread is feeding several streams.
+    #[inline]
+    fn note_stream(&mut self, stream: StreamId) -> bool {
+        let has_changed = self.last_stream.replace(stream).is_some_and(|last| last != stream);
+        self.interleaving =
+            if has_changed { INTERLEAVING } else { self.interleaving.saturating_sub(1) };
+        self.interleaving > 0
+    }
+}

@@ -1,0 +1,5 @@
+//! The decisions of `auto`. They are pure: what was measured comes in as arguments.
+
+pub mod pacing;
+pub mod sizing;
+pub mod spread;

@@ -1,0 +1,147 @@
+//! A task that is ready to be written into a lane.
+
+use warpshim_kernels::{
+    Builtin, GUEST_TASK_BYTES, GUEST_TASK_WARPS, TASK_ALIGN, TaskHeader, WAIT_BODY,
+};
+
+use super::bodies::kernel::Resident;
+use super::lanes::staging::Parcel;
+use super::launch::Values;
+
+pub const WARP: u32 = 32;
+/// In a shared master, a task's blocks run side by side only up to this many warps, which leaves
+/// room for the other lanes.
+const FAIR_WARPS: u16 = 8;
+/// Each thread of a copy moves about this much, in one round over the bus.
+const COPY_BYTES_PER_THREAD: usize = 64;
+
+#[derive(Clone, Copy)]
+pub struct Task<'a> {
+    pub header: TaskHeader,
+    payload: Payload<'a>,
+}
+
+#[derive(Clone, Copy)]
+enum Payload<'a> {
+    Launch(&'a Resident, Values<'a>),
+    Words([u64; 3]),
+    Upload { to: u64, from: &'a [u8] },
+    Download { from: u64, bytes: usize },
+}
+
+impl<'a> Task<'a> {
+    #[inline]
+    pub fn launch(header: TaskHeader, kernel: &'a Resident, values: Values<'a>) -> Self {
+        Self { header, payload: Payload::Launch(kernel, values) }
+    }
+
+    pub fn copy(to: u64, from: u64, bytes: usize) -> Self {
+        Self::moving(Builtin::Copy, bytes, Payload::Words([to, from, bytes as u64]))
+    }
+
+    pub fn fill(to: u64, word: u32, bytes: usize) -> Self {
+        Self::moving(Builtin::Fill, bytes, Payload::Words([to, word.into(), bytes as u64]))
+    }
+
+    /// From pageable memory, which is read when the task is queued.
+    pub fn upload(to: u64, from: &'a [u8]) -> Self {
+        Self::moving(Builtin::Copy, from.len(), Payload::Upload { to, from })
+    }
+
+    /// Into a parcel, on the way to pageable memory.
+    pub fn download(from: u64, bytes: usize) -> Self {
+        Self::moving(Builtin::Copy, bytes, Payload::Download { from, bytes })
+    }
+
+    /// Holds up a guest's lane until another has got to `position`.
+    pub fn wait(done_address: u64, position: u64) -> Self {
+        Self::one_block(WAIT_BODY, 0, Payload::Words([done_address, position, 0]))
+    }
+
+    #[inline]
+    fn moving(body: Builtin, bytes: usize, payload: Payload<'a>) -> Self {
+        let warps = bytes.div_ceil(COPY_BYTES_PER_THREAD * WARP as usize).min(FAIR_WARPS.into());
+        Self::one_block(body as u16, warps as u16, payload)
+    }
+
+    #[inline]
+    fn one_block(body: u16, warps: u16, payload: Payload<'a>) -> Self {
+        let threads = u32::from(warps) * WARP;
+        let bytes = (size_of::<TaskHeader>() + size_of::<[u64; 3]>()).next_multiple_of(TASK_ALIGN);
+        let header = TaskHeader {
+            bytes: bytes as u16,
+            width: 1,
+            body,
+            timed: 0,
+            warps_per_block: warps,
+            blocks_at_once: 1,
+            shared_stride: 0,
+            grid_dim: [1; 3],
+            blocks: 1,
+            block_dim: [threads, 1, 1],
+            threads_per_block: threads,
+        };
+        Self { header, payload }
+    }
+
+    /// The task as a shared master would run it, if it can.
+    #[inline]
+    pub fn for_guest(&self) -> Option<Self> {
+        let mut header = TaskHeader { width: 1, ..self.header };
+        if header.blocks_at_once > 1 {
+            let has_barrier =
+                matches!(self.payload, Payload::Launch(it, _) if it.body.uses_barrier);
+            let most = if has_barrier { 1 } else { (FAIR_WARPS / header.warps_per_block).max(1) };
+            header.blocks_at_once = header.blocks_at_once.min(most);
+        }
+        let fits = self.bytes() <= GUEST_TASK_BYTES
+            && u32::from(header.warps_per_block) <= GUEST_TASK_WARPS;
+        fits.then_some(Self { header, ..*self })
+    }
+
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.header.bytes.into()
+    }
+
+    /// The size of the parcel that the task needs, and the address at the copy's other end.
+    #[inline]
+    pub fn staged(&self) -> Option<(usize, u64)> {
+        match self.payload {
+            Payload::Launch(..) | Payload::Words(_) => None,
+            Payload::Upload { to, from } => Some((from.len(), to)),
+            Payload::Download { from, bytes } => Some((bytes, from)),
+        }
+    }
+
+    /// Copies all that the task needs, so the program may reuse its arguments at once. `parcel` is
+    /// new, and as `staged` asked.
+    #[inline]
+    pub fn write(&self, into: &mut [u8], parcel: Option<&mut Parcel>) {
+        let (header, into) = into.split_at_mut(size_of::<TaskHeader>());
+        header.copy_from_slice(bytemuck::bytes_of(&self.header));
+        let words = match (self.payload, parcel) {
+            (Payload::Launch(kernel, values), _) => return write_launch(kernel, values, into),
+            (Payload::Words(words), _) => words,
+            (Payload::Upload { to, from }, Some(parcel)) => {
+                // SAFETY: its task is this one, which is not queued yet.
+                unsafe { parcel.contents() }.copy_from_slice(from);
+                [to, parcel.device_address, from.len() as u64]
+            }
+            (Payload::Download { from, bytes }, Some(parcel)) => {
+                [parcel.device_address, from, bytes as u64]
+            }
+            (_, None) => unreachable!("a staged task is given a parcel"),
+        };
+        into[..size_of_val(&words)].copy_from_slice(bytemuck::bytes_of(&words));
+    }
+}
+
+#[inline]
+fn write_launch(kernel: &Resident, values: Values, into: &mut [u8]) {
+    values.write(&kernel.body, into);
+    if !kernel.variables.is_empty() {
+        let addresses: &[u8] = bytemuck::cast_slice(&kernel.variables);
+        into[kernel.body.variables_offset as usize..][..addresses.len()].copy_from_slice(addresses);
+    }
+}

@@ -1,0 +1,48 @@
+//! A copy or fill goes to the master or to the driver.
+
+use warpshim_common::{NativeReason, SealReason};
+
+use super::wait::wait;
+use super::{background, caller, settle};
+use crate::driver::{SUCCESS, Status};
+use crate::master::{Caller, Kind, Scope, Transfer};
+use crate::tracked::streams::StreamId;
+
+#[inline]
+pub fn transfer(transfer: &Transfer, forward: impl FnOnce() -> Status) -> Status {
+    let caller = caller::current();
+    let outcome = as_task(caller, transfer);
+    caller.thread.counters.copies.count(outcome.is_ok());
+    outcome.unwrap_or_else(|reason| {
+        if reason == NativeReason::Compiling {
+            background::wake();
+        }
+        settle(caller, SealReason::Copy);
+        let status = forward();
+        caller.thread.leave();
+        status
+    })
+}
+
+/// Where anything fails, the driver makes the copy, or makes it again, and gives its own error.
+#[inline]
+fn as_task(caller: &Caller, transfer: &Transfer) -> Result<Status, NativeReason> {
+    let planned = caller.plan(transfer)?;
+    let await_stream = || {
+        let scope = Scope::Stream(StreamId::new(transfer.stream, caller.thread));
+        let real = || transfer.stream.synchronize().map_or_else(|error| error.status, |()| SUCCESS);
+        let (status, _) = wait(caller, scope, Kind::Wait, real);
+        if status == SUCCESS { Ok(()) } else { Err(NativeReason::Faulted) }
+    };
+
+    if planned.waits_before {
+        await_stream()?;
+    }
+    let delivery = caller.queue(&planned)?;
+    if planned.waits_after {
+        await_stream()?;
+        // SAFETY: the stream has finished the task.
+        unsafe { delivery.deliver() }.then_some(()).ok_or(NativeReason::Invalid)?;
+    }
+    Ok(SUCCESS)
+}

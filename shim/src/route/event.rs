@@ -1,0 +1,44 @@
+//! An event is recorded or awaited among the shared master's guests, or by the driver. Neither ends
+//! a run, since streams that pass events to each other could otherwise never become guests.
+
+use warpshim_common::SealReason;
+
+use super::{caller, settle};
+use crate::driver::{Event, SUCCESS, Status, Stream};
+use crate::master::{self, Caller};
+use crate::tracked::streams::StreamId;
+
+pub fn record_event(event: Event, stream: Stream, forward: impl FnOnce() -> Status) -> Status {
+    among_guests(stream, |caller, stream| caller.record(event, stream), forward)
+}
+
+pub fn make_stream_wait(
+    stream: Stream,
+    event: Event,
+    flags: u32,
+    forward: impl FnOnce() -> Status,
+) -> Status {
+    among_guests(
+        stream,
+        |caller, stream| flags == 0 && caller.wait_for_event(stream, event),
+        forward,
+    )
+}
+
+fn among_guests(
+    stream: Stream,
+    attempt: impl FnOnce(&Caller, StreamId) -> bool,
+    forward: impl FnOnce() -> Status,
+) -> Status {
+    let caller = caller::current();
+    let is_resident =
+        master::needs_settling() && attempt(caller, StreamId::new(stream, caller.thread));
+    caller.thread.counters.events.count(is_resident);
+    if is_resident {
+        return SUCCESS;
+    }
+    settle(caller, SealReason::Event);
+    let status = forward();
+    caller.thread.leave();
+    status
+}

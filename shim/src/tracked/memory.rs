@@ -1,0 +1,150 @@
+//! What lies at an address. The driver knows, so this only asks it and remembers the answers until a
+//! call may have changed them.
+
+use std::ffi::c_void;
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crate::driver::{Allocation, Context, Device};
+
+const MOST_ALLOCATIONS: usize = 1024;
+const PAGEABLE_LINES: usize = 256;
+const PAGE_BYTES: u64 = 4096;
+
+static GENERATION: AtomicU64 = AtomicU64::new(0);
+
+/// After a call that may have mapped, unmapped or registered memory. The program itself orders that
+/// before any use of the address.
+pub fn may_have_changed() {
+    GENERATION.fetch_add(1, Relaxed);
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    Write,
+}
+
+/// Each address is the one by which the current context's kernels reach the memory, or the host's
+/// for pageable memory.
+#[derive(Clone, Copy)]
+pub enum Location {
+    Device { address: u64, owner: Context, is_peer: bool },
+    Pinned(u64),
+    Pageable(u64),
+}
+
+/// One thread's memory of the answers.
+#[derive(Default)]
+pub struct Pointers {
+    valid_for: (Context, u64),
+    device: Device,
+    /// Sorted, and disjoint.
+    allocations: Vec<Allocation>,
+    /// Readable ranges that the driver knows nothing of. A part of one may be registered, so only a
+    /// range with the same start counts as the same.
+    pageable: Vec<Range<u64>>,
+}
+
+impl Pointers {
+    /// `None` unless a kernel in `context`, which is current, or else the CPU can use the whole range.
+    #[inline]
+    pub fn locate(
+        &mut self,
+        context: Context,
+        at: u64,
+        bytes: usize,
+        access: Access,
+    ) -> Option<Location> {
+        let now = (context, GENERATION.load(Relaxed));
+        if self.valid_for != now {
+            self.start_afresh(now)?;
+        }
+        let range = at..at.checked_add(bytes as u64)?;
+        let pageable = &self.pageable[line_of(at)];
+        if pageable.start == at && range.end <= pageable.end {
+            return Some(Location::Pageable(at));
+        }
+        let after = self.allocations.partition_point(|it| it.range.start <= at);
+        let known = after.checked_sub(1).filter(|&it| self.allocations[it].range.contains(&at));
+        let allocation = match known {
+            Some(index) => &self.allocations[index],
+            None => match self.ask(after, &range)? {
+                Some(index) => &self.allocations[index],
+                None => return Some(Location::Pageable(at)),
+            },
+        };
+
+        let may =
+            if access == Access::Write { allocation.is_writable } else { allocation.is_readable };
+        let address = at.wrapping_add(allocation.to_device_address);
+        (may && allocation.is_plain && range.end <= allocation.range.end).then(|| {
+            let Some(device) = allocation.device else { return Location::Pinned(address) };
+            let owner = allocation.owner;
+            let is_peer = device != self.device || ![context, Context::NONE].contains(&owner);
+            Location::Device { address, owner, is_peer }
+        })
+    }
+
+    #[cold]
+    fn start_afresh(&mut self, now: (Context, u64)) -> Option<()> {
+        self.device = Device::current().ok()?;
+        self.valid_for = now;
+        self.allocations.clear();
+        self.pageable.clear();
+        self.pageable.resize(PAGEABLE_LINES, 0..0);
+        Some(())
+    }
+
+    /// Remembers the range's allocation at `index` and gives where, or `Some(None)` if it is pageable.
+    #[cold]
+    fn ask(&mut self, mut index: usize, range: &Range<u64>) -> Option<Option<usize>> {
+        let Some(allocation) = Allocation::holding(range.start).ok()? else {
+            is_readable(range).then(|| self.pageable[line_of(range.start)] = range.clone())?;
+            return Some(None);
+        };
+        if self.allocations.len() == MOST_ALLOCATIONS {
+            self.allocations.clear();
+            index = 0;
+        }
+        allocation
+            .range
+            .contains(&range.start)
+            .then(|| self.allocations.insert(index, allocation))?;
+        Some(Some(index))
+    }
+}
+
+fn line_of(address: u64) -> usize {
+    (address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - PAGEABLE_LINES.ilog2())) as usize
+}
+
+/// A freed device pointer is unknown to the driver too, and must not crash us.
+fn is_readable(range: &Range<u64>) -> bool {
+    let pages = range.start / PAGE_BYTES..=(range.end - 1) / PAGE_BYTES;
+    let probes: Vec<_> = pages.map(|page| piece(page * PAGE_BYTES, 1)).collect();
+    transfer(libc::process_vm_readv, &mut vec![0; probes.len()], &probes)
+}
+
+/// Reads and writes go through the kernel, so that a bad address gives an error instead of a crash.
+pub(super) fn read_pageable(from: u64, buffer: &mut [u8]) -> bool {
+    transfer(libc::process_vm_readv, buffer, &[piece(from, buffer.len())])
+}
+
+pub fn write_pageable(to: u64, bytes: &mut [u8]) -> bool {
+    transfer(libc::process_vm_writev, bytes, &[piece(to, bytes.len())])
+}
+
+fn piece(address: u64, bytes: usize) -> libc::iovec {
+    libc::iovec { iov_base: address as *mut c_void, iov_len: bytes }
+}
+
+type Transfer =
+    unsafe extern "C" fn(i32, *const libc::iovec, u64, *const libc::iovec, u64, u64) -> isize;
+
+fn transfer(call: Transfer, ours: &mut [u8], theirs: &[libc::iovec]) -> bool {
+    let local = libc::iovec { iov_base: ours.as_mut_ptr().cast(), iov_len: ours.len() };
+    // SAFETY: the kernel checks the program's addresses, and the program named them for this use.
+    let moved = unsafe { call(libc::getpid(), &local, 1, theirs.as_ptr(), theirs.len() as u64, 0) };
+    usize::try_from(moved) == Ok(ours.len())
+}
