@@ -26,22 +26,22 @@ inline std::vector<Case> &all_cases() {
     return cases;
 }
 
-#define CASE(name, expectation)                                                                    \
-    static void case_##name();                                                                     \
+#define CASE(name, expectation)                                                                         \
+    static void case_##name();                                                                          \
     static const bool listed_##name = (all_cases().push_back({#name, expectation, case_##name}), true); \
     static void case_##name()
 
 // Skips the exit handlers, which might wait for the very work that went wrong.
-#define FAIL(format, ...)                                                                          \
+#define FAIL(format, ...) \
     (fprintf(stderr, "%s:%d: " format "\n", __FILE__, __LINE__, __VA_ARGS__), fflush(nullptr), _exit(1))
 
 #define CHECK(condition) ((condition) ? (void)0 : FAIL("%s is false", #condition))
 
 // For calls of the runtime and of the driver alike.
-#define RETURNS(wanted, call)                                                                      \
-    do {                                                                                           \
-        const int returned = (call);                                                               \
-        if (returned != int(wanted)) FAIL("%s gave %d, not %s", #call, returned, #wanted);         \
+#define RETURNS(wanted, call)                                                              \
+    do {                                                                                   \
+        const int returned = (call);                                                       \
+        if (returned != int(wanted)) FAIL("%s gave %d, not %s", #call, returned, #wanted); \
     } while (0)
 
 #define OK(call) RETURNS(0, call)

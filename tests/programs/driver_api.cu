@@ -32,7 +32,8 @@ CASE(doubtful_parameters_get_the_drivers_answer, resident(5).native("invalid", 3
     void *extra[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, &spoiled, CU_LAUNCH_PARAM_BUFFER_SIZE, &size, CU_LAUNCH_PARAM_END};
     printf("a long buffer %d\n", launch_with_buffer(function, spoiled, 32));
     RETURNS(CUDA_ERROR_INVALID_VALUE, cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, nullptr, nullptr, nullptr));
-    RETURNS(CUDA_ERROR_INVALID_VALUE, cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, nullptr, spoiled.parameters, extra));
+    RETURNS(CUDA_ERROR_INVALID_VALUE,
+            cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, nullptr, spoiled.parameters, extra));
     scaled.verify();
 }
 

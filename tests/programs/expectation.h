@@ -25,9 +25,7 @@ class Expectation {
         return may_be_native(reason).at_least(std::string("native_reasons.") + reason, launches);
     }
 
-    Expectation &env(const char *name, const char *value) {
-        return append(env_, quoted(name) + ":" + quoted(value));
-    }
+    Expectation &env(const char *name, const char *value) { return append(env_, quoted(name) + ":" + quoted(value)); }
     Expectation &gpus(int count) {
         gpus_ = count;
         return *this;

@@ -1,11 +1,15 @@
 // Streams and events that are destroyed with their scope.
 #pragma once
 
+#include <atomic>
+
 #include "cases.h"
 
 class Stream {
   public:
-    explicit Stream(unsigned flags = cudaStreamNonBlocking) { OK(cudaStreamCreateWithFlags(&stream_, flags)); }
+    explicit Stream(unsigned flags = cudaStreamNonBlocking, int priority = 0) {
+        OK(cudaStreamCreateWithPriority(&stream_, flags, priority));
+    }
     Stream(const Stream &) = delete;
     ~Stream() { OK(cudaStreamDestroy(stream_)); }
     operator cudaStream_t() const { return stream_; }
@@ -28,6 +32,17 @@ class Event {
 
   private:
     cudaEvent_t event_;
+};
+
+// Holds a stream back until it is opened.
+struct Gate {
+    std::atomic<bool> open{false};
+
+    explicit Gate(cudaStream_t stream) { OK(cudaLaunchHostFunc(stream, wait, this)); }
+
+    static void wait(void *gate) {
+        while (!static_cast<Gate *>(gate)->open) usleep(200);
+    }
 };
 
 // The first answer of `query` other than "not ready".

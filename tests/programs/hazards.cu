@@ -55,7 +55,8 @@ CASE(a_lowered_shared_memory_limit_holds_for_tasks, resident(2).native("invalid"
     verify("count", count.read(), {2});
 }
 
-CASE(a_stream_of_another_gpu_gets_the_drivers_answer, resident(4).native("invalid").at_most("launches.resident", 4).gpus(2)) {
+CASE(a_stream_of_another_gpu_gets_the_drivers_answer,
+     resident(4).native("invalid").at_most("launches.resident", 4).gpus(2)) {
     OK(cudaSetDevice(1));
     Stream foreign;
     OK(cudaSetDevice(0));
@@ -199,7 +200,10 @@ static Expectation resident_between_calls() {
 }
 
 CASE(a_free_while_another_thread_launches, resident_between_calls()) {
-    call_while_another_thread_launches([](int) { Buffer<> device(64); Mapped host(64); });
+    call_while_another_thread_launches([](int) {
+        Buffer<> device(64);
+        Mapped host(64);
+    });
 }
 
 CASE(a_lazy_load_while_another_thread_launches, resident_between_calls()) {

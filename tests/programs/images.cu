@@ -82,7 +82,8 @@ CASE(damaged_images_get_the_drivers_answer, resident(5)) {
         garbled.replace(entry + sizes[0], sizes[1], sizes[1], '\xf7');
         entry += sizes[0] + sizes[1];
     }
-    for (const std::string &image : {ptx.substr(0, ptx.size() / 2), ptx + "\xff{{{", wrong_magic, garbled, std::string()}) {
+    for (const std::string &image :
+         {ptx.substr(0, ptx.size() / 2), ptx + "\xff{{{", wrong_magic, garbled, std::string()}) {
         CUmodule module;
         CUfunction function;
         CUresult status = cuModuleLoadData(&module, image.c_str());

@@ -122,7 +122,8 @@ CASE(atomics, resident()) {
     Buffer<> words(input), totals(6);
     tally<<<20, 77>>>(totals, words);
     const unsigned largest = *std::max_element(input.begin(), input.end());
-    verify("totals", totals.read(), {largest, parity, 20 * 77 % 100, unsigned(sum), unsigned(sum), unsigned(sum >> 32)});
+    verify("totals", totals.read(),
+           {largest, parity, 20 * 77 % 100, unsigned(sum), unsigned(sum), unsigned(sum >> 32)});
 }
 
 __global__ void multiply_by_retrying(unsigned *product, const unsigned *words) {

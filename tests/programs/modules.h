@@ -24,7 +24,8 @@ inline std::string scale_ptx(unsigned factor = 3) {
     mov.u32 %thread, %tid.x;
     mad.wide.u32 %address, %thread, 4, %address;
     ld.global.u32 %word, [%address];
-    mad.lo.u32 %word, %word, )" + std::to_string(factor) + R"(, %salt;
+    mad.lo.u32 %word, %word, )" +
+           std::to_string(factor) + R"(, %salt;
     st.global.u32 [%address], %word;
     ret;
 }

@@ -21,7 +21,9 @@ static void copy_between_tasks(Copier kernel) {
     between_tasks([=](unsigned *to, const unsigned *from) { kernel<<<1, 96>>>(to, from); });
 }
 
-static Expectation one_native(const char *reason) { return resident(5).native(reason).at_most("launches.resident", 10); }
+static Expectation one_native(const char *reason) {
+    return resident(5).native(reason).at_most("launches.resident", 10);
+}
 
 __global__ void copy_and_print(unsigned *to, const unsigned *from) {
     to[threadIdx.x] = from[threadIdx.x];

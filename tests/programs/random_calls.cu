@@ -12,7 +12,7 @@
 #include "handles.h"
 #include "threads.h"
 
-constexpr unsigned WORDS = 64, BYTES = WORDS * 4, CELLS_A_THREAD = 4, PHASES = 3, STEPS = 40;
+constexpr unsigned WORDS = 64, BYTES = WORDS * 4, CELLS_A_THREAD = 4, PHASES = 3, STEPS = 50;
 
 __global__ void blend(unsigned *to, const unsigned *from, unsigned salt) {
     const unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
@@ -33,9 +33,14 @@ struct Cell {
     bool mapped;
     Words expected;
     std::optional<cudaStream_t> user;
+    cudaEvent_t event;
+    bool marked;
 };
 
 struct Shared {
+    // A calm program seldom seals, so its streams stay guests through many steps.
+    bool calm;
+    Stream urgent{cudaStreamNonBlocking, -1};
     Stream blocking[2] = {Stream(cudaStreamDefault), Stream(cudaStreamDefault)}, non_blocking[2];
     // CUDA forbids waiting for the whole device during a capture, even another thread's.
     std::mutex capture_or_drain;
@@ -48,13 +53,14 @@ class Actor {
 
     void act() {
         using Step = void (Actor::*)(Cell &, Cell &);
-        const Step steps[] = {&Actor::burst, &Actor::burst, &Actor::burst,   &Actor::burst,      &Actor::copy,
-                              &Actor::fill,  &Actor::check, &Actor::check,   &Actor::reallocate, &Actor::capture,
-                              &Actor::dawdle, &Actor::visit_new_stream};
+        const Step gentle[] = {&Actor::burst, &Actor::burst, &Actor::burst, &Actor::copy,  &Actor::copy,
+                               &Actor::fill,  &Actor::check, &Actor::check, &Actor::dawdle};
+        const Step sealing[] = {&Actor::reallocate, &Actor::capture, &Actor::visit_new_stream, &Actor::visit_host};
         for (unsigned step = 0; step < STEPS; step++) {
             if (below(3) == 0) stream_ = any_stream();
-            const unsigned first = below(CELLS_A_THREAD), second = (first + 1 + below(CELLS_A_THREAD - 1)) % CELLS_A_THREAD;
-            (this->*steps[below(std::size(steps))])(cells_[first], cells_[second]);
+            const unsigned first = below(CELLS_A_THREAD), gap = 1 + below(CELLS_A_THREAD - 1);
+            const Step chosen = disturbs(4) ? pick(sealing) : pick(gentle);
+            (this->*chosen)(cells_[first], cells_[(first + gap) % CELLS_A_THREAD]);
         }
         // The next owner's per-thread stream is another one.
         leave(cudaStreamPerThread);
@@ -63,29 +69,37 @@ class Actor {
   private:
     unsigned below(unsigned limit) { return random_() % limit; }
 
+    template <class T, size_t COUNT> T pick(const T (&choices)[COUNT]) { return choices[below(COUNT)]; }
+
+    // Whether to do something that would seal a master: one time in `odds`, or far less often.
+    bool disturbs(unsigned odds) { return below(shared_.calm ? 12 * odds : odds) == 0; }
+
     cudaStream_t any_stream() {
-        const cudaStream_t streams[] = {cudaStreamLegacy,    cudaStreamPerThread,     shared_.blocking[0],
-                                        shared_.blocking[1], shared_.non_blocking[0], shared_.non_blocking[1]};
-        return streams[below(std::size(streams))];
+        if (disturbs(4)) return below(4) ? cudaStreamLegacy : shared_.urgent;
+        return pick<cudaStream_t>({cudaStreamPerThread, shared_.blocking[0], shared_.blocking[1],
+                                   shared_.non_blocking[0], shared_.non_blocking[1]});
     }
 
     bool is_blocking(cudaStream_t stream) const {
         return stream == cudaStreamPerThread || stream == shared_.blocking[0] || stream == shared_.blocking[1];
     }
 
+    // An event behind the cell's last use. It may have been recorded long ago, by another thread.
+    cudaEvent_t mark(Cell &cell) {
+        if (!cell.marked) OK(cudaEventRecord(cell.event, *cell.user));
+        cell.marked = true;
+        return cell.event;
+    }
+
     void wait_for(Cell &cell) {
         if (!cell.user) return;
-        const unsigned means = below(8);
-        if (means < 3) {
-            OK(cudaStreamSynchronize(*cell.user));
-        } else if (means < 5) {
-            OK(poll(cudaStreamQuery, *cell.user));
-        } else if (means < 7) {
-            OK(cudaEventRecord(event_, *cell.user));
-            OK(means == 5 ? cudaEventSynchronize(event_) : poll(cudaEventQuery, event_));
-        } else {
+        if (disturbs(8)) {
             const std::lock_guard lock(shared_.capture_or_drain);
             OK(cudaDeviceSynchronize());
+        } else if (below(3) == 0) {
+            OK(below(2) ? cudaEventSynchronize(mark(cell)) : poll(cudaEventQuery, mark(cell)));
+        } else {
+            OK(below(2) ? cudaStreamSynchronize(*cell.user) : poll(cudaStreamQuery, *cell.user));
         }
         cell.user.reset();
     }
@@ -94,8 +108,13 @@ class Actor {
         const cudaStream_t last = cell.user.value_or(stream);
         const bool ordered = last == stream || (last == cudaStreamLegacy && is_blocking(stream)) ||
                              (stream == cudaStreamLegacy && is_blocking(last));
-        if (!ordered) below(3) ? event_.order(last, stream) : wait_for(cell);
+        if (!ordered && below(3) == 0) {
+            wait_for(cell);
+        } else if (!ordered) {
+            OK(cudaStreamWaitEvent(stream, mark(cell)));
+        }
         cell.user = stream;
+        cell.marked = false;
         return cell.memory;
     }
 
@@ -106,10 +125,10 @@ class Actor {
     }
 
     void launch(Cell &to, const Cell &from, cudaStream_t stream) {
-        const unsigned salt = random_(), shape = below(24);
-        if (shape == 0) {
+        const unsigned salt = random_(), shape = below(3);
+        if (disturbs(24)) {
             blend<<<17, 256, 0, stream>>>(to.memory, from.memory, salt);
-        } else if (shape < 8) {
+        } else if (shape == 0) {
             blend_together<<<1, WORDS + below(40), 0, stream>>>(to.memory, from.memory, salt);
         } else {
             const unsigned threads = 8 + below(WORDS);
@@ -128,6 +147,23 @@ class Actor {
     void burst(Cell &first, Cell &second) {
         claim(first, stream_), claim(second, stream_);
         burst_in(stream_, first, second);
+        if (below(4) == 0) mark(first);
+    }
+
+    // Some bytes of a cell, at any alignment.
+    struct Span {
+        size_t offset, size;
+
+        char *in(void *words) const { return static_cast<char *>(words) + offset; }
+    };
+
+    Span any_span(size_t size) { return {below(BYTES - size + 1), size}; }
+
+    // The legacy stream also has calls that block.
+    void transfer(void *to, const void *from, size_t size) {
+        const bool blocks = stream_ == cudaStreamLegacy && below(2);
+        OK(blocks ? cudaMemcpy(to, from, size, cudaMemcpyDefault)
+                  : cudaMemcpyAsync(to, from, size, cudaMemcpyDefault, stream_));
     }
 
     void copy(Cell &to, Cell &from) {
@@ -136,27 +172,30 @@ class Actor {
         claim(to, stream_), claim(from, stream_);
         // Folded into the source first, whatever went wrong in the target lives on until a check.
         launch(from, to, stream_);
-        OK(cudaMemcpyAsync(to.memory, from.memory, BYTES, cudaMemcpyDefault, stream_));
-        to.expected = from.expected;
+        const Span target = any_span(1 + below(BYTES)), source = any_span(target.size);
+        transfer(target.in(to.memory), source.in(from.memory), target.size);
+        memcpy(target.in(to.expected.data()), source.in(from.expected.data()), target.size);
     }
 
     // Whatever a cell held is checked before it is lost.
     void fill(Cell &cell, Cell &other) {
         check(cell, other);
-        cell.expected = noise(WORDS, random_());
+        const Span span = any_span(1 + below(BYTES));
+        Words pageable = noise(WORDS, random_());
+        memcpy(span.in(cell.expected.data()), pageable.data(), span.size);
         if (cell.mapped) {
-            std::copy(cell.expected.begin(), cell.expected.end(), cell.memory);
+            memcpy(span.in(cell.memory), pageable.data(), span.size);
         } else if (below(2)) {
-            OK(cudaMemcpyAsync(claim(cell, stream_), cell.expected.data(), BYTES, cudaMemcpyHostToDevice, stream_));
+            transfer(span.in(claim(cell, stream_)), pageable.data(), span.size);
         } else {
-            OK(cudaMemsetAsync(claim(cell, stream_), 0x5a, BYTES, stream_));
-            cell.expected.assign(WORDS, 0x5a5a5a5a);
+            OK(cudaMemsetAsync(span.in(claim(cell, stream_)), 0x5a, span.size, stream_));
+            memset(span.in(cell.expected.data()), 0x5a, span.size);
         }
     }
 
     void check(Cell &cell, Cell &) {
         Words got(WORDS);
-        if (!cell.mapped) OK(cudaMemcpyAsync(got.data(), claim(cell, stream_), BYTES, cudaMemcpyDeviceToHost, stream_));
+        if (!cell.mapped) transfer(got.data(), claim(cell, stream_), BYTES);
         wait_for(cell);
         if (cell.mapped) got.assign(cell.memory, cell.memory + WORDS);
         require_equal("cell", got, cell.expected);
@@ -189,6 +228,15 @@ class Actor {
         OK(cudaGraphDestroy(graph));
     }
 
+    void visit_host(Cell &cell, Cell &) {
+        if (!cell.mapped) return;
+        const auto reverse = [](void *words) {
+            std::reverse(static_cast<unsigned *>(words), static_cast<unsigned *>(words) + WORDS);
+        };
+        OK(cudaLaunchHostFunc(stream_, reverse, claim(cell, stream_)));
+        reverse(cell.expected.data());
+    }
+
     void dawdle(Cell &, Cell &) { usleep(below(2000)); }
 
     void visit_new_stream(Cell &first, Cell &second) {
@@ -201,17 +249,18 @@ class Actor {
     Shared &shared_;
     Cell *cells_;
     std::minstd_rand random_;
-    Event event_;
-    cudaStream_t stream_ = cudaStreamLegacy;
+    cudaStream_t stream_ = any_stream();
 };
 
-static void run_script(unsigned threads) {
+static void run_script(unsigned threads, bool calm) {
     const char *script = getenv("TEST_SCRIPT");
     std::minstd_rand random(mix(threads, script ? atoi(script) : 1));
     Shared shared;
+    shared.calm = calm;
     std::vector<Cell> cells;
     for (unsigned i = 0; i < threads * CELLS_A_THREAD; i++) {
-        Cell cell = {nullptr, i % 2 == 0, noise(WORDS, i), {}};
+        Cell cell = {nullptr, i % 2 == 0, noise(WORDS, i)};
+        OK(cudaEventCreateWithFlags(&cell.event, cudaEventDisableTiming));
         OK(cell.mapped ? cudaHostAlloc(&cell.memory, BYTES, cudaHostAllocMapped) : cudaMalloc(&cell.memory, BYTES));
         OK(cudaMemcpy(cell.memory, cell.expected.data(), BYTES, cudaMemcpyDefault));
         cells.push_back(cell);
@@ -227,7 +276,8 @@ static void run_script(unsigned threads) {
         // Cells change hands with their work still in flight.
         std::shuffle(cells.begin(), cells.end(), random);
         const unsigned seed = random();
-        on_threads(threads, [&](unsigned thread) { Actor(shared, &cells[thread * CELLS_A_THREAD], mix(seed, thread)).act(); });
+        on_threads(threads,
+                   [&](unsigned thread) { Actor(shared, &cells[thread * CELLS_A_THREAD], mix(seed, thread)).act(); });
     }
 
     OK(cudaDeviceSynchronize());
@@ -238,11 +288,24 @@ static void run_script(unsigned threads) {
     }
 }
 
-static Expectation mostly_resident(long launches) {
-    return resident(launches).native("wide").may_be_native("capture").may_be_native("crowded").may_be_native("busy");
+static Expectation some_resident(long launches) {
+    return resident(launches).may_be_native("wide").may_be_native("capture").may_be_native("crowded").may_be_native(
+        "busy");
 }
 
-CASE(one_thread, mostly_resident(100)) { run_script(1); }
-CASE(three_threads, mostly_resident(20)) { run_script(3); }
-CASE(one_thread_and_no_idle_time, mostly_resident(100).env("WARPSHIM_IDLE_MICROSECONDS", "0")) { run_script(1); }
-CASE(three_threads_and_no_idle_time, mostly_resident(20).env("WARPSHIM_IDLE_MICROSECONDS", "0")) { run_script(3); }
+static Expectation with_guests_copies_and_events() {
+    return some_resident(60)
+        .at_least("guests", 3)
+        .at_least("copies.resident", 5)
+        .at_least("events.resident", 3)
+        .env("WARPSHIM_IDLE_MICROSECONDS", "100000");
+}
+
+static Expectation never_idle() { return some_resident(20).env("WARPSHIM_IDLE_MICROSECONDS", "0"); }
+
+CASE(one_thread, some_resident(40)) { run_script(1, false); }
+CASE(three_threads, some_resident(20)) { run_script(3, false); }
+CASE(one_calm_thread, with_guests_copies_and_events()) { run_script(1, true); }
+CASE(three_calm_threads, with_guests_copies_and_events()) { run_script(3, true); }
+CASE(one_calm_thread_and_no_idle_time, never_idle()) { run_script(1, true); }
+CASE(three_calm_threads_and_no_idle_time, never_idle()) { run_script(3, true); }

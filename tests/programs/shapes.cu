@@ -1,5 +1,5 @@
 // A task sees the grid, block and parameters that its launch gave it.
-#include "cases.h"
+#include "relay.h"
 
 __host__ __device__ unsigned fold(unsigned state, uint3 v) { return mix(mix(mix(state, v.x), v.y), v.z); }
 __host__ __device__ unsigned volume(dim3 size) { return size.x * size.y * size.z; }
@@ -86,10 +86,6 @@ CASE(parameters_of_every_size_and_alignment, resident()) {
     verify("parameters", out.read(), wanted);
 }
 
-template <int COUNT> struct Table {
-    unsigned words[COUNT];
-};
-
 template <int COUNT> __global__ void absorb_table(unsigned *out, Table<COUNT> table) {
     for (int i = threadIdx.x; i < COUNT; i += blockDim.x) out[i] = mix(out[i], table.words[i]);
 }
@@ -142,46 +138,11 @@ CASE(a_kernel_without_parameters, resident(3)) {
     OK(cudaDeviceSynchronize());
 }
 
-constexpr unsigned RELAY_WORDS = 700;
-
-// Any shape gives the same result, and each word depends on one that some other block wrote.
-template <int SALTS, bool TOGETHER> __global__ void relay(unsigned *to, const unsigned *from, Table<SALTS> salts) {
-    extern __shared__ unsigned staged[];
-    for (unsigned first = blockIdx.x * blockDim.x; first < RELAY_WORDS; first += gridDim.x * blockDim.x) {
-        const unsigned i = first + threadIdx.x, count = min(blockDim.x, RELAY_WORDS - first);
-        if (i >= RELAY_WORDS) return;
-        unsigned word = from[(i + 333) % RELAY_WORDS];
-        if (TOGETHER) {
-            staged[count - 1 - threadIdx.x] = from[(first + count - 1 - threadIdx.x + 333) % RELAY_WORDS];
-            __syncthreads();
-            word = staged[threadIdx.x];
-            __syncthreads();
-        }
-        to[i] = mix(word, salts.words[i % SALTS]);
-    }
-}
-
-template <int SALTS, bool TOGETHER> static void launch_relay(unsigned *to, const unsigned *from, Words &wanted, unsigned seed) {
-    const unsigned sizes[] = {20, 32, 64, 100, 256, 700}, threads = sizes[seed % 6];
-    const unsigned blocks = seed / 6 % 3 ? 1 + seed / 18 % (4096 / threads) : 1;
-    const unsigned shared = TOGETHER ? threads * 4 + seed / 7 % 3 * 15000 : 0;
-    Table<SALTS> salts;
-    memcpy(salts.words, noise(SALTS, seed).data(), sizeof salts);
-    relay<SALTS, TOGETHER><<<blocks, threads, shared>>>(to, from, salts);
-    const Words before = wanted;
-    for (unsigned i = 0; i < RELAY_WORDS; i++) wanted[i] = mix(before[(i + 333) % RELAY_WORDS], salts.words[i % SALTS]);
-}
-
 // Tasks that the master spreads over many of its blocks follow those that it keeps on one, and long
 // parameters follow short ones, with no seal between them.
 CASE(dependent_tasks_of_every_size_in_one_residency, resident(150).may_be_native("busy")) {
-    const decltype(&launch_relay<1, false>) launchers[] = {launch_relay<1, false>, launch_relay<300, true>};
-    Words wanted = noise(RELAY_WORDS);
-    const Buffer<> even(wanted), odd(RELAY_WORDS);
-    const Words seeds = noise(200);
-    for (unsigned step = 0; step < seeds.size(); step++) {
-        launchers[step < 2 ? step : seeds[step] >> 31](step % 2 ? even : odd, step % 2 ? odd : even, wanted, seeds[step]);
-        if (step < 2) OK(cudaDeviceSynchronize());
-    }
-    verify("relayed", even.read(), wanted);
+    Relay<300>::introduce();
+    Relay<300> relay;
+    for (unsigned seed : noise(200)) relay.launch(seed, nullptr);
+    relay.verify();
 }

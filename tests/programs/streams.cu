@@ -1,6 +1,4 @@
 // Tasks keep CUDA's order: in their stream, with other streams, and with the host.
-#include <atomic>
-
 #include "chain.h"
 #include "handles.h"
 #include "threads.h"
@@ -110,17 +108,6 @@ CASE(host_functions_keep_their_place_among_tasks, resident(40)) {
     OK(cudaStreamSynchronize(stream));
     for (const Visit &visit : visits) verify("seen", visit.seen, visit.wanted);
 }
-
-// Holds a stream back until it is opened.
-struct Gate {
-    std::atomic<bool> open{false};
-
-    explicit Gate(cudaStream_t stream) { OK(cudaLaunchHostFunc(stream, wait, this)); }
-
-    static void wait(void *gate) {
-        while (!static_cast<Gate *>(gate)->open) usleep(200);
-    }
-};
 
 CASE(a_blocked_stream_is_not_ready_and_runs_nothing, resident(7)) {
     introduce_chain();

@@ -40,6 +40,11 @@ builds! {
     plain_images_go_resident: "images-plain",
     driver_api_programs_go_resident: "driver-api",
     tasks_keep_stream_order: "streams",
+    guests_share_a_master_and_keep_their_order: "guests",
+    threads_post_side_by_side: "threading",
+    events_order_guests: "events",
+    copies_and_fills_run_as_tasks: "copies",
+    bad_copies_get_the_drivers_answer: "bad-copies",
     errors_are_the_drivers_and_nothing_hangs: "hazards",
     things_may_end_with_tasks_in_flight: "lifetime",
     the_master_opens_only_where_it_pays: "policy",
@@ -110,4 +115,13 @@ fn cold_modules_are_never_compiled() {
         assert!((least..=3).contains(&compilations), "{compilations} compilations");
         outcome
     });
+}
+
+/// Under `--serial` no kernel overtakes another, so only the master can let the quick tasks pass.
+#[test]
+fn a_slow_task_holds_up_only_its_own_lane() {
+    let case = Build::named("guests").case("a_slow_task_beside_quick_ones");
+    let run = case.run(Some("always")).serial();
+    assert!((0..5).any(|_| run.succeeds().stderr.contains("overtaken")));
+    assert!(!case.run(None).serial().succeeds().stderr.contains("overtaken"));
 }

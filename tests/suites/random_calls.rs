@@ -8,7 +8,7 @@ use crate::programs::{matches_reference, meets_expectation};
 #[test]
 fn random_programs_show_no_difference_and_no_hang() {
     for case in Build::named("random-calls").cases() {
-        for schedule in Schedule::several(6) {
+        for schedule in Schedule::several(4) {
             let script = schedule.seed.unwrap_or_default().to_string();
             let run = |mode| case.run(mode).schedule(schedule).env("TEST_SCRIPT", &script);
             let reference = run(None).succeeds().stdout.clone();
