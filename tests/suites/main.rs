@@ -9,5 +9,6 @@ mod planted;
 mod programs;
 mod random_calls;
 mod samples;
+mod scripts;
 mod settings;
 mod softgpu;

@@ -1,0 +1,73 @@
+//! The demo, the benchmarks and the hardware check run from end to end, so that they never rot.
+
+use std::fs;
+use std::time::Duration;
+
+use warpshim_tests::{Run, Toolchain, root, script, softgpu_libraries};
+
+/// These compile their own programs, and may have to build the product first.
+const TIME_LIMIT: Duration = Duration::from_secs(900);
+
+#[test]
+fn the_demo_is_mostly_resident_at_default_settings() {
+    let demo = Run::without_gpu(script("demo")).env("SOFTGPU_LIBRARIES", softgpu_libraries());
+    let outcome = demo.time_limit(TIME_LIMIT).succeeds();
+    assert!(outcome.stdout.starts_with("Running on the "));
+    assert_eq!(outcome.stdout.matches("the CPU's solution agrees").count(), 2);
+
+    let (_, verdict) = outcome.stdout.split_once("The outputs are identical, and ").unwrap();
+    let percent: u32 = verdict.split('%').next().unwrap().parse().unwrap();
+    assert!(percent > 50, "{percent}% of the launches were resident");
+}
+
+#[test]
+fn the_bundle_runs_every_kind_of_step_from_wherever_it_is_put() {
+    let scratch = tempfile::tempdir().unwrap();
+    let [made, moved, report] =
+        ["made", "moved here", "out/report.md"].map(|name| scratch.path().join(name));
+    let bundle = Run::without_gpu(script("gpu-check")).arg("bundle").arg(&made);
+    bundle.time_limit(TIME_LIMIT).succeeds();
+    fs::rename(made, &moved).unwrap();
+
+    let nvcc = Toolchain::Cuda13.tool("nvcc");
+    let check = Run::new(moved.join("run")).arg("--quick").arg("--nvcc").arg(nvcc);
+    let _outcome = check.arg("--report").arg(&report).time_limit(TIME_LIMIT).outcome();
+    let report = fs::read_to_string(report).unwrap();
+    println!("{report}");
+
+    assert!(report.contains("the software GPU: it says nothing of hardware"));
+    assert!(report.contains(" passed, 0 failed, "));
+    // Only a real GPU, or the lack of valgrind, may keep a step from running.
+    let excuses = report.matches("- It needs a real GPU.").count()
+        + report.matches("- valgrind is not on PATH.").count();
+    assert_eq!(report.matches(": skipped\n").count(), excuses);
+    assert!(!report.contains("| GPU "), "a simulated figure is labelled as a GPU's");
+}
+
+#[test]
+fn a_bundle_never_overwrites_another_folder() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("run"), "mine").unwrap();
+    let outcome = Run::without_gpu(script("gpu-check")).arg("bundle").arg(folder.path()).outcome();
+    assert!(!outcome.status.success() && outcome.stderr.contains("holds no bundle"));
+    assert_eq!(fs::read_to_string(folder.path().join("run")).unwrap(), "mine");
+}
+
+#[test]
+fn a_benchmark_on_the_software_gpu_claims_no_speed() {
+    let outcome = Run::new(script("bench")).arg("Chain").time_limit(TIME_LIMIT).succeeds();
+    let row = outcome.stdout.lines().find(|line| line.starts_with("| A chain")).unwrap();
+    assert!(row.contains("simulation") && row.contains("not measured on hardware"));
+    assert!(!row.contains(" ns") && !row.contains("| met"));
+}
+
+#[test]
+fn steps_are_kept_apart_and_figures_judged_fairly() {
+    let tests = Run::without_gpu("python3").args([
+        "-m",
+        "unittest",
+        "rig.test_steps",
+        "benchmarks.test_verdicts",
+    ]);
+    tests.directory(root().join("tests")).succeeds();
+}
