@@ -17,8 +17,7 @@ def compare(without: Outcome, with_shim: Outcome) -> float:
     """The share of the launches that were resident."""
     if without.stdout != with_shim.stdout:
         raise Failure("the outputs differ", without, with_shim)
-    counters = with_shim.counters()
-    return counters["launches.resident"] / counters.launches
+    return with_shim.counters().resident_share("launches")
 
 
 def run_demo(trial: Trial) -> None:

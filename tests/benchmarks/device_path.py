@@ -14,7 +14,6 @@ LAUNCHES = Program("launches", "benchmarks/launches.cu", ("-O2",))
 REPEATS = 5
 # Warm-ups: for the GPU to raise its clocks, and for the master to be compiled too.
 CLOCK_SECONDS, COMPILE_SECONDS = 0.4, 1.5
-NOT_MEASURED = "not measured on hardware"
 
 
 @dataclass(frozen=True)
@@ -103,7 +102,7 @@ def measure(row: Row, trial: Trial) -> None:
     simulated = trial.machine.device.simulated
     repeats = [run_once(trial, row) for _ in range(1 if simulated or trial.quick else REPEATS)]
     if simulated:
-        trial.figure(Figure(row.title, "simulation", "ran", "ran", f"{row.target}; {NOT_MEASURED}"))
+        trial.figure(Figure.unmeasured(row.title, row.target))
         return
     times = {side: [r[side].result()["nanoseconds"] for r in repeats] for side in repeats[0]}
     trial.figure(figure(row, times))

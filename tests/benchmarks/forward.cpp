@@ -21,10 +21,8 @@ void load_as_the_runtime_does(Tally &tally, const void *image) {
 int main(int argc, char **argv) {
     expect_arguments(argc, 5, "forward link|resolver FATBIN BLOCKS LAUNCHES WARM_UP_SECONDS");
     Tally tally;
-    if (is(argv[1], "link"))
-        tally.load_module(read_file(argv[2]));
-    else
-        load_as_the_runtime_does(tally, read_file(argv[2]));
+    if (is(argv[1], "link")) tally.load_module(read_file(argv[2]));
+    else load_as_the_runtime_does(tally, read_file(argv[2]));
     tally.blocks = atoi(argv[3]);
 
     tally.warm_up(atof(argv[5]));

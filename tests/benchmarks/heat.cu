@@ -9,10 +9,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define CHECK(call)                                                                  \
-    if (cudaError_t status = (call)) {                                               \
+#define CHECK(call)                                                                   \
+    if (cudaError_t status = (call)) {                                                \
         fprintf(stderr, "%s:%d: %s\n", __FILE__, __LINE__, cudaGetErrorName(status)); \
-        exit(1);                                                                     \
+        exit(1);                                                                      \
     }
 
 constexpr int SIDE = 18, CELLS = SIDE * SIDE;
@@ -132,7 +132,8 @@ int main(int argc, char **argv) {
 
     // The rim takes a sixth of the heat each step, so older steps leave no trace.
     double expected[CELLS] = {};
-    for (int step = max(0, steps - 120); step < steps; step++) step_on_cpu(expected, torch_at(step));
+    for (int step = max(0, steps - 120); step < steps; step++)
+        step_on_cpu(expected, torch_at(step));
 
     bool agrees = true;
     float hottest = 0;

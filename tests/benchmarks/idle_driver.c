@@ -45,7 +45,8 @@ SUCCEEDS(cuInit, unsigned flags)
 GIVES(CUDA_VERSION, cuDriverGetVersion, int *out)
 GIVES(1, cuDeviceGetCount, int *out)
 GIVES(0, cuDeviceGet, CUdevice *out, int ordinal)
-GIVES(attribute_of_device(which), cuDeviceGetAttribute, int *out, CUdevice_attribute which, CUdevice device)
+GIVES(attribute_of_device(which), cuDeviceGetAttribute, int *out, CUdevice_attribute which,
+      CUdevice device)
 
 GIVES((CUcontext)&context, cuDevicePrimaryCtxRetain, CUcontext *out, CUdevice device)
 GIVES(current, cuCtxGetCurrent, CUcontext *out)
@@ -63,7 +64,8 @@ SUCCEEDS(cuMemsetD32, CUdeviceptr start, unsigned value, size_t count)
 GIVES(new_handle(), cuModuleLoadData, CUmodule *out, const void *image)
 GIVES(new_handle(), cuModuleGetFunction, CUfunction *out, CUmodule module, const char *name)
 GIVES(new_handle(), cuLibraryLoadData, CUlibrary *out, const void *image, CUjit_option *jit_options,
-      void **jit_values, unsigned jit_count, CUlibraryOption *options, void **values, unsigned count)
+      void **jit_values, unsigned jit_count, CUlibraryOption *options, void **values,
+      unsigned count)
 GIVES(new_handle(), cuLibraryGetKernel, CUkernel *out, CUlibrary library, const char *name)
 GIVES((CUfunction)kernel, cuKernelGetFunction, CUfunction *out, CUkernel kernel)
 
@@ -82,6 +84,7 @@ CUresult cuGetProcAddress(const char *name, void **out, int version, cuuint64_t 
                           CUdriverProcAddressQueryResult *status) {
     bool found = strcmp(name, "cuLaunchKernel") == 0;
     *out = found ? (void *)cuLaunchKernel : NULL;
-    if (status) *status = found ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
+    if (status)
+        *status = found ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
     return CUDA_SUCCESS;
 }

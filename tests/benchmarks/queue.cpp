@@ -34,7 +34,8 @@ int main(int argc, char **argv) {
     unsigned total;
     CHECK(cuMemcpyDtoH(&total, tally.total, sizeof total));
     EXPECT(total == tally.launches);
-    printf("{\"warm_up_launches\": %u, \"lead_in\": %d, \"measured_launches\": %d, "
-           "\"nanoseconds\": %.1f}\n",
-           warm_up_launches, LEAD_IN, bursts * BURST, samples.median_nanoseconds());
+    printf(
+        "{\"warm_up_launches\": %u, \"lead_in\": %d, \"measured_launches\": %d, "
+        "\"nanoseconds\": %.1f}\n",
+        warm_up_launches, LEAD_IN, bursts * BURST, samples.median_nanoseconds());
 }

@@ -1,6 +1,6 @@
 """Every benchmark, in the order of docs/performance.md."""
 
-from benchmarks import device_path, host_path, start_up
+from benchmarks import device_path, host_path, many_tasks, start_up, transfers
 
 STEPS = (
     host_path.FORWARDING,
@@ -9,4 +9,6 @@ STEPS = (
     *device_path.STEPS.values(),
     start_up.TIME_TO_RESIDENT,
     start_up.HOST_MEMORY,
+    many_tasks.SPEED,
+    transfers.RATES,
 )

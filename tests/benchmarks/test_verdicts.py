@@ -2,6 +2,7 @@
 
 import unittest
 
+from benchmarks import many_tasks
 from benchmarks.device_path import ROWS, figure
 
 ROW = {row.name: row for row in ROWS}
@@ -22,3 +23,8 @@ class Verdicts(unittest.TestCase):
         chain = figure(ROW["chain"], times)
         self.assertEqual(chain.baseline, "2100 ns (1300 ns as a graph)")
         self.assertEqual(chain.with_shim, "700 ns (3.00 times as fast)")
+
+    def test_one_slow_workload_is_missed_though_the_mean_is_met(self) -> None:
+        rows = many_tasks.figures([{"a": 9.0, "b": 0.9}], [{"a": 1.0, "b": 1.0}])
+        self.assertEqual([row.met for row in rows], [True, False, True])
+        self.assertEqual(rows[-1].with_shim, "2.85 times as fast")

@@ -7,7 +7,8 @@ constexpr int STREAMS = 12, RUN = 8;
 __global__ void increment(unsigned *counter) { ++*counter; }
 
 __global__ void await(const volatile unsigned *flag) {
-    while (!*flag) {}
+    while (!*flag) {
+    }
 }
 
 static unsigned *counters;

@@ -32,7 +32,8 @@ int main(int argc, char **argv) {
             }
         }
         double until = seconds_now() + drand48() * drand48() * longest_pause;
-        while (seconds_now() < until) {}
+        while (seconds_now() < until) {
+        }
     }
     CHECK(cudaGetLastError());
     printf("digest %08x\n", *digest);

@@ -30,7 +30,8 @@ int main(int argc, char **argv) {
     for (int rally = 1; rally <= rallies; rally++) {
         double start = seconds_now();
         table->ping = rally;
-        while (table->pong != rally) {}
+        while (table->pong != rally) {
+        }
         samples.add(seconds_now() - start);
     }
     CHECK(cudaDeviceSynchronize());

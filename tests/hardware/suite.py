@@ -2,14 +2,19 @@
 
 from functools import partial
 
-from benchmarks import demo, device_path
+from benchmarks import demo, device_path, many_tasks, transfers
 from benchmarks import suite as benchmarks
-from hardware import cases, pytorch, questions, versions
+from hardware import cases, python_kernels, pytorch, questions, versions
 from rig import needs
 from rig.steps import Step
 
 TORCH = [needs.real_gpu, needs.pytorch]
-HEADLINES = [device_path.STEPS["chain"], device_path.STEPS["round-trip"]]
+HEADLINES = [
+    device_path.STEPS["chain"],
+    device_path.STEPS["round-trip"],
+    many_tasks.SPEED,
+    transfers.RATES,
+]
 
 STEPS = (
     Step("load", "The library and the command load", 10, versions.check_loading),
@@ -74,6 +79,13 @@ STEPS = (
     Step("pytorch", "Eager PyTorch is unharmed", 90, pytorch.eager_training, needs=TORCH),
     Step(
         "cupti", "Does any work reach a stream unseen?", 45, pytorch.compare_with_cupti, needs=TORCH
+    ),
+    Step(
+        "python-kernels",
+        "Kernels of CuPy, Numba, Triton and torch.compile are resident",
+        80,
+        python_kernels.check_clients,
+        needs=[needs.real_gpu, python_kernels.any_client],
     ),
     Step("demo", "The demo's solver is mostly resident", 40, demo.run_demo, [demo.HEAT]),
     *(step for step in benchmarks.STEPS if step not in HEADLINES),

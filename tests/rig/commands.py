@@ -49,6 +49,11 @@ class Counters:
     def launches(self) -> int:
         return self["launches.resident"] + self["launches.native"]
 
+    def resident_share(self, table: str) -> float:
+        """Of `launches` or `copies`."""
+        resident = self[f"{table}.resident"]
+        return resident / max(1, resident + self[f"{table}.native"])
+
     @property
     def native_reasons(self) -> set[str]:
         return {name for name, count in self.tables.get("native_reasons", {}).items() if count}

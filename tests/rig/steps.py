@@ -47,6 +47,11 @@ class Figure:
     target: str = ""
     met: bool | None = None
 
+    @staticmethod
+    def unmeasured(measure: str, target: str) -> "Figure":
+        """For a benchmark that ran on the software GPU, where its time means nothing."""
+        return Figure(measure, "simulation", "ran", "ran", f"{target}; not measured on hardware")
+
 
 @dataclass(frozen=True)
 class Step:
