@@ -2,12 +2,12 @@
 
 mod dependence;
 mod flow;
-mod products;
+mod loose_floats;
 mod registers;
 mod sync_point;
 
 pub use flow::Flow;
-pub use products::{Fusion, Term, fused_terms, is_loose};
+pub use loose_floats::{Fusion, Term, fused_terms, is_loose, sign_tests};
 pub use registers::{Registers, destination, read};
 pub use sync_point::SyncPoint;
 

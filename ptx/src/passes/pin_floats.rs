@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use crate::analysis::{Fusion, Registers, Term, fused_terms, is_loose};
+use crate::analysis::{Fusion, Registers, Term, fused_terms, is_loose, sign_tests};
 use crate::code::{Code, after, ptx, unchanged};
 use crate::ineligible::Result;
 use crate::kernel::Kernel;
@@ -18,7 +18,11 @@ pub fn pin_floats(kernel: &Kernel, fusion: Fusion) -> Result<Kernel> {
     let mut kernel = kernel.clone();
     for routine in &mut kernel.routines {
         let terms = fused_terms(&routine.code, fusion);
-        pin(&mut routine.code, &terms)?;
+        let tests = match fusion {
+            Fusion::Never => HashMap::new(),
+            _ => sign_tests(&routine.code, &terms),
+        };
+        pin(&mut routine.code, &terms, &tests)?;
     }
     Ok(kernel)
 }
@@ -30,7 +34,11 @@ struct Factors {
     saves: Vec<Statement>,
 }
 
-fn pin(code: &mut Code, terms: &HashMap<usize, Term>) -> Result<()> {
+fn pin(
+    code: &mut Code,
+    terms: &HashMap<usize, Term>,
+    tests: &HashMap<usize, Instruction>,
+) -> Result<()> {
     let registers = Registers::of(code);
     let products =
         terms.values().filter_map(|term| Some((term.product, code.instruction(term.product)?)));
@@ -39,6 +47,9 @@ fn pin(code: &mut Code, terms: &HashMap<usize, Term>) -> Result<()> {
         factors.insert(at, Factors::of(at, product, &registers)?);
     }
     code.replace_instructions(|at, mut instruction| {
+        if let Some(sum) = tests.get(&at) {
+            return compare_terms(instruction, at, sum);
+        }
         if !is_loose(&instruction) {
             return Ok(unchanged(instruction));
         }
@@ -80,17 +91,24 @@ fn fuse(mut sum: Instruction, term: &Term, factors: &[Operand]) -> Result<Vec<St
     if term.negated != (subtracts && term.operand == 2) {
         // The assembler, too, would put the sign on a constant.
         let factor = if sum.operands[2].as_name().is_none() { 2 } else { 1 };
-        negations.extend(negate(&mut sum, factor, term)?);
+        negations.extend(negate(&mut sum, factor, term.sum)?);
     }
     if subtracts && term.operand == 1 {
-        negations.extend(negate(&mut sum, 3, term)?);
+        negations.extend(negate(&mut sum, 3, term.sum)?);
     }
     Ok(after(negations, sum))
 }
 
-fn negate(fma: &mut Instruction, index: usize, term: &Term) -> Result<Vec<Statement>> {
-    let (ty, bits) = (fma.ty().map_or("", Type::name), bits(fma));
-    let negative = format!("%{MARK}negative{index}_{}", term.sum);
-    let operand = std::mem::replace(&mut fma.operands[index], Operand::Name(negative.clone()));
+/// Turns the test of `a - b` against zero into one of `a` against `b`.
+fn compare_terms(mut test: Instruction, at: usize, sum: &Instruction) -> Result<Vec<Statement>> {
+    test.operands[1..3].clone_from_slice(&sum.operands[1..]);
+    let negations = if sum.opcode == "add" { negate(&mut test, 2, at)? } else { Vec::new() };
+    Ok(after(negations, test))
+}
+
+fn negate(user: &mut Instruction, index: usize, at: usize) -> Result<Vec<Statement>> {
+    let (ty, bits) = (user.ty().map_or("", Type::name), bits(user));
+    let negative = format!("%{MARK}negative{index}_{at}");
+    let operand = std::mem::replace(&mut user.operands[index], Operand::Name(negative.clone()));
     Ok(ptx!(".reg .b{bits} {negative}; neg.{ty} {negative}, {operand};"))
 }

@@ -41,6 +41,9 @@ KERNEL split_halves(float* x) {
     x[1] = scaled - (scaled - x[0]);
 }
 
+// The assembler compares the terms, and never forms the sum.
+KERNEL sign_of_a_sum(int* out, const float* x) { out[0] = x[0] + x[1] > 0; }
+
 KERNEL half_update(__half2* x) { x[0] = x[0] - x[1] * x[2]; }
 
 KERNEL bfloat_update(__nv_bfloat16* x) { x[0] = x[0] * x[1] + x[2]; }

@@ -1,4 +1,4 @@
-//! Which float products the assembler is likely to fuse into which sums.
+//! What the assembler is likely to do with float arithmetic whose rounding is left to it.
 //!
 //! Its habit is to fuse a product into all of its uses or into none. Nothing rests on this being
 //! right: a guess is used only once the assembler's own output has confirmed it.
@@ -49,9 +49,9 @@ pub fn fused_terms(code: &Code, fusion: Fusion) -> HashMap<usize, Term> {
         .filter(|(_, terms)| terms.iter().all(in_reach))
         .collect();
 
-    // A sum of two products takes its first, unless that one is needed whole elsewhere.
+    // A sum of two products takes one that it has to itself, and else its first.
     let mut offers: Vec<_> = uses.values().flatten().collect();
-    offers.sort_by_key(|term| (term.sum, term.operand));
+    offers.sort_by_key(|term| (term.sum, uses[&term.product].len() > 1, term.operand));
     let mut fused = HashMap::new();
     for terms in offers.into_iter().map(|offer| &uses[&offer.product]) {
         if terms.iter().all(|term| !fused.contains_key(&term.sum)) {
@@ -59,6 +59,20 @@ pub fn fused_terms(code: &Code, fusion: Fusion) -> HashMap<usize, Term> {
         }
     }
     fused
+}
+
+/// Where a loose single-precision sum is compared with zero, the assembler compares its two terms
+/// instead, which differs for infinities. Gives such sums by the position of their `setp`.
+pub fn sign_tests(code: &Code, fused: &HashMap<usize, Term>) -> HashMap<usize, Instruction> {
+    let registers = Registers::of(code);
+    let tested_sum = |at: usize, test: &Instruction| {
+        let [_, Operand::Name(name), Operand::F32(0), ..] = &test.operands[..] else { return None };
+        let writer = *registers.writers(name).iter().rfind(|&&writer| writer < at)?;
+        let sum = code.instruction(writer).filter(|own| is_loose(own) && own.opcode != "mul")?;
+        (sum.operands.len() == 3 && !fused.contains_key(&writer)).then(|| (at, sum.clone()))
+    };
+    let tests = code.numbered().filter(|(_, own)| own.opcode == "setp");
+    tests.filter_map(|(at, test)| tested_sum(at, test)).collect()
 }
 
 /// All uses of a product, through moves and negations, if each is a term of a loose sum.
@@ -98,16 +112,24 @@ fn uses_as_terms(
 }
 
 fn block_numbers(code: &Code) -> Vec<usize> {
-    let is_boundary = |statement: &Statement| match statement {
-        Statement::Instruction(own) => {
-            matches!(own.opcode.as_str(), "bra" | "brx" | "call" | "ret" | "exit")
-        }
-        _ => statement.label().is_some(),
-    };
     let mut block = 0;
-    let number = |statement| {
-        block += usize::from(is_boundary(statement));
+    let number = |statement: &Statement| {
+        block += usize::from(
+            statement.label().is_some() || statement.as_instruction().is_some_and(ends_block),
+        );
         block
     };
     code.statements.iter().map(number).collect()
+}
+
+/// Besides jumps, those that the assembler expands into code with branches.
+fn ends_block(instruction: &Instruction) -> bool {
+    let is_single_word = instruction.has_any(&["u32", "s32"]);
+    match instruction.opcode.as_str() {
+        "bra" | "brx" | "call" | "ret" | "exit" | "trap" | "fence" | "membar" => true,
+        "div" | "rem" | "rcp" | "sqrt" => {
+            !is_single_word && !instruction.has_any(&["approx", "full"])
+        }
+        _ => false,
+    }
 }
