@@ -13,6 +13,8 @@ from rig.device import Device
 
 TESTS = Path(__file__).resolve().parents[1]
 PRODUCT_FILES = ("warpshim", "libwarpshim.so")
+# CUDA 13's default. CUDA 12's is sm_52, which lacks things that the test programs use.
+DEFAULT_ARCHITECTURE = 75
 CORES = len(os.sched_getaffinity(0))
 
 
@@ -24,7 +26,7 @@ class Program:
     source: str
     flags: tuple[str, ...] = ()
     for_this_gpu: bool = False
-    """Adds `-arch`, so that the driver runs nvcc's machine code and compiles nothing itself."""
+    """Makes machine code that this GPU runs as it is, where the driver would compile the PTX."""
 
     def __str__(self) -> str:
         return self.name
@@ -57,8 +59,9 @@ class Machine:
             output = self.work / program.name
             output.parent.mkdir(parents=True, exist_ok=True)
             inputs: Words = ["-I", TESTS / "programs", TESTS / program.source, *program.flags]
-            if program.for_this_gpu and not any(f.startswith("-arch") for f in program.flags):
-                inputs = [*inputs, f"-arch=sm_{self.device.architecture}"]
+            if not any(flag.startswith(("-arch", "-gencode")) for flag in program.flags):
+                wanted = self.device.architecture if program.for_this_gpu else DEFAULT_ARCHITECTURE
+                inputs = [*inputs, f"-arch=sm_{min(wanted, self.device.architecture)}"]
             self.builds[program] = execute(self.nvcc_words(inputs, output), {}, seconds)
 
     def path(self, program: Program) -> Path:
