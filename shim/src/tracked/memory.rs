@@ -126,11 +126,7 @@ fn is_readable(range: &Range<u64>) -> bool {
     transfer(libc::process_vm_readv, &mut vec![0; probes.len()], &probes)
 }
 
-/// Reads and writes go through the kernel, so that a bad address gives an error instead of a crash.
-pub(super) fn read_pageable(from: u64, buffer: &mut [u8]) -> bool {
-    transfer(libc::process_vm_readv, buffer, &[piece(from, buffer.len())])
-}
-
+/// It goes through the kernel, so that a bad address gives an error instead of a crash.
 pub fn write_pageable(to: u64, bytes: &mut [u8]) -> bool {
     transfer(libc::process_vm_writev, bytes, &[piece(to, bytes.len())])
 }
