@@ -154,6 +154,11 @@ impl Event {
         unsafe { raw::cuEventDestroy_v2(self) }
     }
 
+    pub fn synchronize(self) -> Result<()> {
+        // SAFETY: the handle is valid.
+        sparing_captures(|| unsafe { raw::cuEventSynchronize(self) })
+    }
+
     pub fn has_passed(self) -> Result<bool> {
         // SAFETY: the handle is valid.
         is_ready(sparing_captures(|| unsafe { raw::cuEventQuery(self) }))

@@ -62,6 +62,7 @@ functions! {
     fn cuEventCreate(event: *mut Event, flags: c_uint);
     fn cuEventRecord(event: Event, stream: Stream);
     fn cuEventQuery(event: Event);
+    fn cuEventSynchronize(event: Event);
     fn cuEventDestroy_v2(event: Event);
 
     fn cuPointerGetAttributes(count: c_uint, names: *mut c_uint, values: *mut *mut c_void, at: u64);

@@ -105,7 +105,10 @@ impl Caller {
         self.in_current_site(|site| match (scope, site.open_guests()) {
             (Scope::Context, _) => self.await_context(site),
             (Scope::Event(event), guests) => {
-                self.settle_on(site, guests?.pending_event(self.thread, event)?, kind)
+                let is_done =
+                    self.settle_on(site, guests?.pending_event(self.thread, event)?, kind)?;
+                // For the driver a marked event has passed, so this does the rest of a wait at once.
+                (kind == Kind::Query || event.synchronize().is_ok()).then_some(is_done)
             }
             (Scope::Stream(stream), Some(guests)) => self.answer_guest(site, guests, stream, kind),
             (Scope::Stream(stream), None) => {
