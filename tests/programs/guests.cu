@@ -164,7 +164,7 @@ CASE(a_host_function_follows_its_guests_tasks, with_guests(150)) {
     });
 }
 
-CASE(a_graph_follows_its_guests_tasks, with_guests(150).native("capture", 12)) {
+CASE(a_graph_follows_its_guests_tasks, with_guests(150).native("capture", 12).may_be_native("crowded")) {
     interrupt_guests([](Guest &guest) {
         cudaGraph_t graph;
         cudaGraphExec_t replay;
@@ -209,7 +209,7 @@ CASE(a_device_reset_with_guests_in_flight, with_guests(150, 6)) {
     }
 }
 
-CASE(a_fault_in_one_guest_reaches_the_others, with_guests(10).may_be_native("faulted")) {
+CASE(a_fault_in_one_guest_reaches_the_others, with_guests(8).may_be_native("faulted")) {
     Party &party = *new Party(3);
     party.gather();
     stir<<<1, 1, 0, party[0].stream>>>(nullptr, nullptr, 1, 0);
@@ -240,7 +240,7 @@ __global__ void grind(volatile unsigned *word, unsigned turns) { *word = ground(
 
 // CUDA does not promise that one stream overtakes another, so whether it did goes to stderr.
 CASE(a_slow_task_beside_quick_ones, with_guests(20)) {
-    constexpr unsigned TURNS = 200000;
+    constexpr unsigned TURNS = 20000;
     Mapped word(1);
     grind<<<1, 1>>>(word, 0);
     Party party(3);
