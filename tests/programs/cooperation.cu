@@ -108,6 +108,45 @@ struct ShuffleThenBarrier {
     }
 };
 
+// As in a block's reduction: some warps shuffle while the rest go straight to the barrier.
+struct ShuffleInSomeWarps {
+    static constexpr bool WITHIN_WARP = true;
+    __device__ static unsigned run(unsigned value, unsigned partner) {
+        const unsigned odd = value & 1;
+        if (threadIdx.x / 32 % 2 == 0) value = mix(value, __shfl_sync(FULL, value, partner));
+        return mix(value, __syncthreads_count(odd));
+    }
+    static unsigned model(const Peers &peers, unsigned me, unsigned partner) {
+        const unsigned value = me / 32 % 2 ? peers.values[me] : mix(peers.values[me], peers.values[partner]);
+        return mix(value, peers.census(0, peers.threads).y);
+    }
+};
+
+// The lanes of one warp meet from the two arms of a branch.
+struct ShuffleInBothArms {
+    static constexpr bool WITHIN_WARP = true;
+    __device__ static unsigned run(unsigned value, unsigned partner) {
+        if (value & 1) return mix(value, __shfl_sync(FULL, value, partner));
+        return value * 5 - __shfl_sync(FULL, value, partner);
+    }
+    static unsigned model(const Peers &peers, unsigned me, unsigned partner) {
+        const unsigned value = peers.values[me], heard = peers.values[partner];
+        return value & 1 ? mix(value, heard) : value * 5 - heard;
+    }
+};
+
+struct Match {
+    static constexpr bool WITHIN_WARP = true;
+    __device__ static unsigned run(unsigned value, unsigned) { return mix(value, __match_any_sync(FULL, value % 3)); }
+    static unsigned model(const Peers &peers, unsigned me, unsigned) {
+        unsigned alike = 0;
+        for (unsigned lane = 0, other = me / 32 * 32; lane < 32; lane++, other++) {
+            if (peers.present(other) && peers.values[other] % 3 == peers.values[me] % 3) alike |= 1u << lane;
+        }
+        return mix(peers.values[me], alike);
+    }
+};
+
 struct Input {
     unsigned *values;
     const unsigned *lifetimes, *partners;
@@ -226,6 +265,9 @@ LEAVING(return_in_loop, counting_barriers, CountingBarriers)
 LEAVING(return_in_loop, shuffles, Shuffle)
 LEAVING(return_in_loop, votes, Votes)
 LEAVING(return_in_loop, a_shuffle_and_a_barrier, ShuffleThenBarrier)
+LEAVING(return_in_loop, a_shuffle_in_some_warps, ShuffleInSomeWarps)
+LEAVING(return_in_loop, a_shuffle_in_both_arms, ShuffleInBothArms)
+LEAVING(return_in_loop, a_match, Match)
 LEAVING(return_from_function, a_barrier, Barrier)
 LEAVING(return_from_function, votes, Votes)
 LEAVING(return_from_function, a_shuffle_and_a_barrier, ShuffleThenBarrier)
