@@ -14,8 +14,8 @@ use crate::fixtures::*;
 
 #[global_allocator]
 static MEMORY: PeakAlloc = PeakAlloc;
-/// For all tests of this binary together.
-const MAX_BYTES: usize = 64 << 20;
+/// For all tests of this binary together. The longest honest input takes half of it.
+const MAX_BYTES: usize = 160 << 20;
 
 static KERNELS: LazyLock<Vec<String>> = LazyLock::new(|| {
     golden_inputs().iter().map(|path| fs::read_to_string(path).unwrap()).collect()
@@ -110,7 +110,7 @@ fn long_tokens_and_long_chains_need_no_deep_stack() {
 #[test]
 fn a_size_that_lies_claims_no_memory() {
     for (flags, field) in [(0, 16 + 8), (LZ4, 16 + 56), (ZSTD, 16 + 56)] {
-        for size in [200 << 20, u64::MAX] {
+        for size in [250 << 20, u64::MAX] {
             let mut bytes = fatbin(&[entry(PTX, 75, flags, "", b"short")]);
             bytes[field..field + 8].copy_from_slice(&size.to_le_bytes());
             if flags == 0 {
