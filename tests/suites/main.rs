@@ -8,6 +8,7 @@ mod interpose;
 mod planted;
 mod programs;
 mod random_calls;
+mod random_kernels;
 mod samples;
 mod scripts;
 mod settings;
