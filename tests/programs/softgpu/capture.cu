@@ -140,7 +140,7 @@ RULE(a_built_graph_follows_its_edges_and_can_be_updated) {
 
 RULE(launches_of_one_graph_never_overlap) {
     Stream first, second;
-    Gate gate;
+    KernelGate gate;
     Word number;
     cudaGraphExec_t executable;
     OK(cudaStreamBeginCapture(first, cudaStreamCaptureModeGlobal));

@@ -6,7 +6,7 @@ __global__ void unused_so_far() {}
 
 template <class Call> static void drains(Call call) {
     Stream stream;
-    Gate gate;
+    KernelGate gate;
     gate.block(stream);
     gate.must_delay(call);
 }
@@ -23,7 +23,7 @@ RULE(loading_pinning_and_limits_drain_the_device) {
 }
 
 CASE(eager_loading_leaves_nothing_to_drain_for, by_default().env("CUDA_MODULE_LOADING", "EAGER")) {
-    Gate gate;
+    KernelGate gate;
     gate.block(nullptr);
     unused_so_far<<<1, 1>>>();
     gate.open();
@@ -32,7 +32,7 @@ CASE(eager_loading_leaves_nothing_to_drain_for, by_default().env("CUDA_MODULE_LO
 
 RULE(a_lazy_load_keeps_other_threads_out_of_the_context) {
     Stream held, other;
-    Gate gate;
+    KernelGate gate;
     gate.block(held);
     std::thread loader([] { load(unused_so_far); });
     // The loader takes the lock at a time of its own, so keep calling until a call is delayed.
@@ -49,7 +49,7 @@ RULE(a_lazy_load_keeps_other_threads_out_of_the_context) {
 
 CASE(streams_that_share_a_hardware_queue_start_in_order, by_default().env("CUDA_DEVICE_MAX_CONNECTIONS", "1")) {
     Stream first, second;
-    Gate gate;
+    KernelGate gate;
     Word unrelated, number;
     gate.block(first);
     append<<<1, 1, 0, first>>>(unrelated, 1);
@@ -96,7 +96,7 @@ RULE(prints_the_order_of_unordered_work) {
 RULE(prints_a_kernel_that_a_free_waits_for_in_vain) {
     void *memory;
     OK(cudaMalloc(&memory, 1));
-    (new Gate)->block(nullptr);
+    (new KernelGate)->block(nullptr);
     RETURNS(cudaErrorLaunchTimeout, cudaFree(memory));
 }
 

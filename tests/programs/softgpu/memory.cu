@@ -147,7 +147,7 @@ CASE(each_gpu_has_its_own_variables_but_for_managed_ones, by_default().gpus(2)) 
 
 RULE(stream_ordered_memory_lives_until_its_free_and_is_reused) {
     Stream stream;
-    Gate gate;
+    KernelGate gate;
     Word got;
     size_t free, capacity;
     OK(cudaMemGetInfo(&free, &capacity));
@@ -221,7 +221,7 @@ RULE(processes_share_memory_and_events) {
         OK(cudaDeviceSynchronize());
         OK(cudaIpcCloseMemHandle(memory));
     });
-    Gate gate;
+    KernelGate gate;
     Buffer<> before(100), memory(1);
     Handles handles;
     cudaEvent_t event;

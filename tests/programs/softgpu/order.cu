@@ -3,7 +3,7 @@
 
 // Checks that work in `later` waits for earlier work in `earlier`.
 static void follows(cudaStream_t earlier, cudaStream_t later) {
-    Gate gate;
+    KernelGate gate;
     Word number;
     gate.block(earlier);
     append<<<1, 1, 0, earlier>>>(number, 1);
@@ -40,7 +40,7 @@ RULE(the_legacy_stream_and_blocking_streams_wait_for_each_other) {
 RULE(a_wait_in_the_legacy_stream_holds_blocking_streams) {
     Stream free_running, blocking(cudaStreamDefault);
     Event event;
-    Gate gate;
+    KernelGate gate;
     Word number;
     gate.block(free_running);
     append<<<1, 1, 0, free_running>>>(number, 1);
@@ -68,7 +68,7 @@ RULE(other_streams_do_not) {
 }
 
 RULE(each_thread_has_its_own_per_thread_stream) {
-    Gate gate;
+    KernelGate gate;
     gate.block(cudaStreamPerThread);
     std::thread([] { OK(cudaStreamQuery(cudaStreamPerThread)); }).join();
     RETURNS(cudaErrorNotReady, cudaStreamQuery(cudaStreamPerThread));
@@ -78,7 +78,7 @@ RULE(each_thread_has_its_own_per_thread_stream) {
 RULE(a_wait_is_for_the_events_record_at_the_time) {
     Stream first, second, idle;
     Event event;
-    Gate gate;
+    KernelGate gate;
     Word number;
     OK(cudaEventQuery(event));
     gate.block(first);
@@ -96,7 +96,7 @@ RULE(a_wait_is_for_the_events_record_at_the_time) {
 RULE(events_measure_the_time_between_them) {
     cudaEvent_t start, end;
     Event untimed;
-    Gate gate;
+    KernelGate gate;
     float milliseconds;
     OK(cudaEventCreate(&start));
     OK(cudaEventCreate(&end));
@@ -115,7 +115,7 @@ RULE(events_measure_the_time_between_them) {
 }
 
 RULE(a_destroyed_stream_finishes_its_work) {
-    Gate gate;
+    KernelGate gate;
     Word number;
     {
         Stream stream(cudaStreamDefault);
@@ -164,7 +164,7 @@ RULE(frees_wait_for_the_whole_device) {
     OK(cudaMallocHost(&pinned, 1 << 22));
     OK(cudaMallocManaged(&managed, 1 << 22));
     for (void *memory : {device, pinned, managed}) {
-        Gate gate;
+        KernelGate gate;
         gate.block(stream);
         gate.must_delay([&] { OK(memory == pinned ? cudaFreeHost(memory) : cudaFree(memory)); });
     }
@@ -176,7 +176,7 @@ RULE(copies_wait_only_where_they_must) {
     Mapped pinned(4);
     Words source = noise(4), got(4);
     const Words wanted = source;
-    Gate gate;
+    KernelGate gate;
     gate.block(stream);
     OK(cudaMemset(second, 0xff, 16));
     OK(cudaMemcpyAsync(first, source.data(), 16, cudaMemcpyHostToDevice, stream));
@@ -191,7 +191,7 @@ RULE(copies_wait_only_where_they_must) {
 RULE(a_fault_is_sticky_until_the_device_is_reset) {
     static std::atomic<int> told;
     void *memory;
-    Gate *gate = new Gate;
+    KernelGate *gate = new KernelGate;
     gate->block(nullptr);
     append<<<1, 1>>>(nullptr, 1);
     OK(cudaStreamAddCallback(nullptr, [](cudaStream_t, cudaError_t status, void *) { told = status; }, nullptr, 0));
@@ -223,7 +223,7 @@ RULE(a_refused_launch_is_the_last_error_once) {
 }
 
 RULE(exit_does_not_wait_for_the_device) {
-    (new Gate)->block(nullptr);
+    (new KernelGate)->block(nullptr);
     pause_briefly();
 }
 

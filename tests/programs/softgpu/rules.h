@@ -42,10 +42,10 @@ template <class... Kernels> void load(Kernels... kernels) {
     }
 }
 
-// Holds streams back until it is opened.
-class Gate {
+// Holds streams back, with a running kernel, until it is opened.
+class KernelGate {
   public:
-    Gate() { load(hold, append); }
+    KernelGate() { load(hold, append); }
     void block(cudaStream_t stream) const { hold<<<1, 1, 0, stream>>>(open_); }
     void open() const { open_.write(1); }
 
