@@ -138,30 +138,24 @@ impl Scheduler {
 
     fn start_blocks(&mut self) {
         let wanting = self.running.iter().filter(|(_, running)| running.wants_room());
-        let mut grids: Vec<_> =
-            wanting.map(|(&id, running)| (id, running.grid.launch.cooperative)).collect();
-        // Two cooperative grids that each got part of the device would wait for each other.
-        if let Some(&oldest) = grids.iter().find(|(_, cooperative)| *cooperative) {
-            grids = vec![oldest];
-            self.changed |= self.fill(&mut grids);
-        } else {
-            self.fill(&mut grids);
-        }
-    }
-
-    /// Starts blocks of `grids` while any fits. Says whether one did.
-    fn fill(&mut self, grids: &mut Vec<(u64, bool)>) -> bool {
-        let mut started = false;
-        while !grids.is_empty() {
-            let choice = self.machine.random.index(grids.len());
-            match self.start_block(grids[choice].0) {
-                Some(()) => started = true,
-                None => _ = grids.swap_remove(choice),
+        let (cooperative, mut others): (Vec<u64>, Vec<u64>) =
+            wanting.map(|(&id, _)| id).partition(|id| self.running[id].grid.launch.cooperative);
+        // One at a time, since two that each got part of the device would wait for each other.
+        for id in cooperative {
+            while self.start_block(id).is_some() {}
+            if self.running.get(&id).is_some_and(Running::wants_room) {
+                break;
             }
         }
-        started
+        while !others.is_empty() {
+            let choice = self.machine.random.index(others.len());
+            if self.start_block(others[choice]).is_none() {
+                others.swap_remove(choice);
+            }
+        }
     }
 
+    /// `None` if the grid has no block to start, or there is no room for it.
     fn start_block(&mut self, id: u64) -> Option<()> {
         let running = self.running.get_mut(&id).filter(|running| running.wants_room())?;
         let (first, launch) = (self.machine.random.index(self.sms.len()), &running.grid.launch);

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use softgpu_engine::{FaultKind, Launch, Options};
 
-use crate::rig::{Rig, eventually, seeds};
+use crate::rig::{Pending, Rig, eventually, seeds};
 
 /// Says that it has started, and waits for the first word of host memory.
 const AWAIT_FLAG: &str = "st.relaxed.sys.u32 [%host+256], 1;
@@ -31,6 +31,22 @@ fn in_serial_mode_a_grid_that_waits_for_another_is_reported() {
     let (waiting, setting) = (rig.start(AWAIT_FLAG, 1, 1), rig.start(SET_FLAG, 1, 1));
     assert_eq!(waiting.wait().unwrap_err().kind, FaultKind::Deadlock);
     assert!(setting.wait().is_err() && rig.host(0) == 0);
+}
+
+#[test]
+fn cooperative_grids_that_each_fill_the_device_take_turns() {
+    let body = "setp.ne.u32 %p0, %t, 0; @%p0 bra end; mov.u64 %d0, %gridid;
+        mad.lo.u64 %d0, %d0, 4, %device; red.add.u32 [%d0], 1;
+        again: nanosleep.u32 500; ld.relaxed.gpu.u32 %r0, [%d0]; setp.lt.u32 %p0, %r0, 8; @%p0 bra again;
+        end:";
+    for seed in seeds(4) {
+        let rig = Rig::new(seed);
+        let whole_sms =
+            |_| Launch { dynamic_shared: 120 << 10, ..rig.launch_of(rig.load("", body), 8, 32) };
+        let launches = [(); 3].map(whole_sms);
+        let grids = launches.map(|launch| rig.submit(Launch { cooperative: true, ..launch }));
+        assert_eq!(grids.map(Pending::wait), [Ok(()), Ok(()), Ok(())]);
+    }
 }
 
 #[test]
