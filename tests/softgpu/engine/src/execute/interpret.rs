@@ -11,6 +11,8 @@ use crate::registers::{Mask, Source, Window, each, mask_where};
 /// A poll counts as this many instructions against a path's turn, since it may be waiting for a
 /// sibling.
 const POLL_COST: u32 = 256;
+/// A warp that polls once in this many instructions is taken to be waiting.
+const WAITING_LOOP: u32 = 64;
 const LONGEST_SLEEP_NS: u32 = 1_000_000;
 
 /// Runs one warp for a while.
@@ -36,6 +38,7 @@ impl Interpreter<'_> {
     /// Stops when the SM has executed `until` instructions in this round, or no lane can run.
     pub fn run(&mut self, until: u32) -> Result<(), Mishap> {
         self.warp.wake(self.time());
+        let Shift { executed, polls, .. } = *self.shift;
         while self.shift.executed < until
             && let Some(mut path) = self.warp.take_next()
         {
@@ -51,6 +54,10 @@ impl Interpreter<'_> {
                 self.complete_collectives();
             }
         }
+        let (executed, polls) = (self.shift.executed - executed, self.shift.polls - polls);
+        let since_poll = self.warp.since_poll.saturating_add(executed);
+        self.shift.worked |= since_poll > (polls + 1) * WAITING_LOOP;
+        self.warp.since_poll = if polls == 0 { since_poll } else { 0 };
         Ok(())
     }
 

@@ -43,6 +43,8 @@ pub struct Shift {
     pub executed: u32,
     /// How many of those instructions a waiting loop would be made of.
     pub polls: u32,
+    /// Whether some warp did more than poll.
+    pub worked: bool,
 }
 
 /// A launch that has started.

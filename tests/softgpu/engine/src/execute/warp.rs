@@ -54,13 +54,15 @@ pub struct Warp {
     pub paths: Vec<Path>,
     pub storage: Storage,
     pub view: View,
+    /// Instructions executed since the last turn that had a poll in it.
+    pub since_poll: u32,
     patience: u32,
 }
 
 impl Warp {
     pub fn new(index: u32, live: Mask, frame: Rc<Frame>, storage: Storage, view: View) -> Self {
         let paths = vec![Path { lanes: live, pc: 0, frame, state: State::Ready }];
-        Self { index, live, paths, storage, view, patience: PATIENCE }
+        Self { index, live, paths, storage, view, since_poll: 0, patience: PATIENCE }
     }
 
     /// Merges `path` with a runnable one at the same place, if there is one.

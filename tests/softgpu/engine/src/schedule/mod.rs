@@ -21,9 +21,6 @@ use crate::limits::{THREADS_PER_BLOCK, blocks_per_sm};
 use crate::memory::Memory;
 use crate::random::Random;
 
-/// An SM that polls once in this many instructions is taken to be waiting.
-const WAITING_LOOP: u32 = 32;
-
 struct Running {
     grid: Grid,
     done: Done,
@@ -179,13 +176,15 @@ impl Scheduler {
         for sm in (first..self.sms.len()).chain(0..first) {
             let shift = self.run_shift(sm);
             longest = longest.max(shift.executed);
-            working |= shift.executed > shift.polls * WAITING_LOOP;
+            working |= shift.worked;
         }
         self.advance_to(self.machine.now + u64::from(longest));
         let now = self.machine.now;
         if self.machine.memory.take_written() || self.changed {
             self.pace = Pace::starting(now);
-        } else if !working && !self.running.is_empty() {
+        } else if working {
+            self.pace.note_work(now);
+        } else if !self.running.is_empty() {
             let blocks = self.sms.iter().flat_map(|sm| &sm.blocks);
             let next =
                 blocks.map(Block::runnable_from).fold(self.machine.memory.next_due(), u64::min);

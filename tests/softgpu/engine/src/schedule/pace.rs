@@ -12,15 +12,20 @@ use super::mailbox::Mailbox;
 const BRIEF_NS: u64 = 4_000;
 const LONGEST_DOZE_NS: u64 = 500_000;
 
-/// When the grids last did anything but wait, on both clocks.
 pub struct Pace {
-    progress_ns: u64,
+    /// When a warp last did anything but wait.
+    worked_ns: u64,
+    /// When that last showed: a write to global memory, or a block's start or end.
     progress_at: Instant,
 }
 
 impl Pace {
     pub fn starting(now: u64) -> Self {
-        Self { progress_ns: now, progress_at: Instant::now() }
+        Self { worked_ns: now, progress_at: Instant::now() }
+    }
+
+    pub fn note_work(&mut self, now: u64) {
+        self.worked_ns = now;
     }
 
     pub fn stalled_for(&self) -> Duration {
@@ -30,7 +35,7 @@ impl Pace {
     /// Waits out `gap` nanoseconds in which no warp can run; with none, the warps are only polling.
     /// Gives the time that has passed for the device.
     pub fn wait(&self, now: u64, gap: u64, mailbox: &Mailbox) -> u64 {
-        let (quiet, start) = (now - self.progress_ns, Instant::now());
+        let (quiet, start) = (now - self.worked_ns, Instant::now());
         if gap.max(quiet) <= BRIEF_NS {
             while start.elapsed() < Duration::from_nanos(gap) {
                 std::hint::spin_loop();

@@ -119,6 +119,17 @@ fn instructions_take_a_nanosecond_each() {
 }
 
 #[test]
+fn a_warp_that_computes_beside_sleepers_is_not_taken_for_idle() {
+    let body = ".shared .u32 done; st.shared.u32 [done], 0; bar.sync 0; setp.ge.u32 %p0, %t, 32; @%p0 bra nap;
+        mov.u32 %r1, %clock; mov.u32 %r2, 0;
+        again: add.u32 %r2, %r2, 1; setp.lt.u32 %p0, %r2, 10000; @%p0 bra again;
+        mov.u32 %r0, %clock; sub.u32 %r0, %r0, %r1; st.global.u32 [%own], %r0; st.volatile.shared.u32 [done], 1;
+        nap: nanosleep.u32 500; ld.volatile.shared.u32 %r0, [done]; setp.eq.u32 %p0, %r0, 0; @%p0 bra nap;";
+    let nanoseconds = Rig::new(None).run("", body, 1024).unwrap()[0];
+    assert!((30_000..60_000).contains(&nanoseconds), "{nanoseconds}");
+}
+
+#[test]
 fn a_waiting_kernel_never_runs_ahead_of_the_host() {
     for pause in ["", "nanosleep.u32 100;", "nanosleep.u32 1000000;"] {
         let body = format!(
