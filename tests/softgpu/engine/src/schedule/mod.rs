@@ -21,9 +21,6 @@ use crate::limits::{THREADS_PER_BLOCK, blocks_per_sm};
 use crate::memory::Memory;
 use crate::random::Random;
 
-/// An SM that polls once in this many instructions is taken to be waiting.
-const WAITING_LOOP: u32 = 32;
-
 struct Running {
     grid: Grid,
     done: Done,
@@ -138,30 +135,24 @@ impl Scheduler {
 
     fn start_blocks(&mut self) {
         let wanting = self.running.iter().filter(|(_, running)| running.wants_room());
-        let mut grids: Vec<_> =
-            wanting.map(|(&id, running)| (id, running.grid.launch.cooperative)).collect();
-        // Two cooperative grids that each got part of the device would wait for each other.
-        if let Some(&oldest) = grids.iter().find(|(_, cooperative)| *cooperative) {
-            grids = vec![oldest];
-            self.changed |= self.fill(&mut grids);
-        } else {
-            self.fill(&mut grids);
-        }
-    }
-
-    /// Starts blocks of `grids` while any fits. Says whether one did.
-    fn fill(&mut self, grids: &mut Vec<(u64, bool)>) -> bool {
-        let mut started = false;
-        while !grids.is_empty() {
-            let choice = self.machine.random.index(grids.len());
-            match self.start_block(grids[choice].0) {
-                Some(()) => started = true,
-                None => _ = grids.swap_remove(choice),
+        let (cooperative, mut others): (Vec<u64>, Vec<u64>) =
+            wanting.map(|(&id, _)| id).partition(|id| self.running[id].grid.launch.cooperative);
+        // One at a time, since two that each got part of the device would wait for each other.
+        for id in cooperative {
+            while self.start_block(id).is_some() {}
+            if self.running.get(&id).is_some_and(Running::wants_room) {
+                break;
             }
         }
-        started
+        while !others.is_empty() {
+            let choice = self.machine.random.index(others.len());
+            if self.start_block(others[choice]).is_none() {
+                others.swap_remove(choice);
+            }
+        }
     }
 
+    /// `None` if the grid has no block to start, or there is no room for it.
     fn start_block(&mut self, id: u64) -> Option<()> {
         let running = self.running.get_mut(&id).filter(|running| running.wants_room())?;
         let (first, launch) = (self.machine.random.index(self.sms.len()), &running.grid.launch);
@@ -185,13 +176,15 @@ impl Scheduler {
         for sm in (first..self.sms.len()).chain(0..first) {
             let shift = self.run_shift(sm);
             longest = longest.max(shift.executed);
-            working |= shift.executed > shift.polls * WAITING_LOOP;
+            working |= shift.worked;
         }
         self.advance_to(self.machine.now + u64::from(longest));
         let now = self.machine.now;
         if self.machine.memory.take_written() || self.changed {
             self.pace = Pace::starting(now);
-        } else if !working && !self.running.is_empty() {
+        } else if working {
+            self.pace.note_work(now);
+        } else if !self.running.is_empty() {
             let blocks = self.sms.iter().flat_map(|sm| &sm.blocks);
             let next =
                 blocks.map(Block::runnable_from).fold(self.machine.memory.next_due(), u64::min);
