@@ -28,6 +28,9 @@ struct Intake {
         is_last = word & SEALED;
     }
 
+    // An acquire empties the SM's L1 cache, which this look does not.
+    __device__ bool has_news() const { return host::load_relaxed(&control->tail) != tail; }
+
     __device__ void close() {
         host::store_relaxed(&control->phase, CLOSING);
         // Pairs with the host's fence: it sees CLOSING, or the read below sees its task.

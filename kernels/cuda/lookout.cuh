@@ -13,6 +13,8 @@ struct Claim {
     uint32_t bytes;
 };
 
+constexpr uint32_t CLAIMS_PER_POLL = 4;
+
 struct Lookout {
     Intake intakes[GUEST_LANES_PER_BLOCK];
     uint32_t slots;
@@ -20,6 +22,7 @@ struct Lookout {
     // A bit for each slot. Its captain writes that intake's head, and the lookout all the rest.
     uint32_t claimed;
     uint32_t last_slot;
+    uint32_t claims;
     uint32_t is_manned;
     uint32_t is_over;
     uint64_t born;
@@ -35,7 +38,7 @@ struct Lookout {
         if (slot != 0) return;
         slots = count;
         rank = block_rank;
-        claimed = last_slot = is_manned = is_over = 0;
+        claimed = last_slot = claims = is_manned = is_over = 0;
         born = nanoseconds();
     }
 
@@ -43,7 +46,7 @@ struct Lookout {
     __device__ Claim await_claim(const MasterArguments& arguments, Crew& crew) {
         const bool is_first = threadIdx.x % 32 == 0;
         // Pairs with the release below, which hands the intakes over.
-        while (!__any_sync(~0u, is_first && block::fetch_or_acq_rel(&is_manned, 1) == 0)) __nanosleep(500);
+        while (!__any_sync(~0u, is_first && block::fetch_or_acq_rel(&is_manned, 1) == 0)) __nanosleep(250);
         __syncwarp();
         const Claim claim = watch(arguments, crew);
         __syncwarp();
@@ -68,10 +71,16 @@ struct Lookout {
         const uint32_t slot = threadIdx.x % 32;
         Intake& intake = intakes[slot];
         for (uint32_t polls = 0;; pause_after(++polls)) {
-            if (slot < slots && !intake.is_last) intake.read_tail();
             const uint32_t busy = __shfl_sync(~0u, slot == 0 ? block::load_acquire(&claimed) : 0, 0);
             __syncwarp();
-            const auto waiting = [&] { return slot < slots && !(busy >> slot & 1) ? uint32_t(intake.tail - intake.head) : 0; };
+            const bool is_free = slot < slots && !(busy >> slot & 1);
+            const auto waiting = [&] { return is_free ? uint32_t(intake.tail - intake.head) : 0; };
+
+            // A backlog that is known already is served without a trip over the bus, but not so often
+            // in a row that the other lanes go unseen.
+            const bool has_backlog = __any_sync(~0u, waiting() != 0);
+            if (has_backlog && claims % CLAIMS_PER_POLL != 0) return claim(crew, waiting());
+            if (is_free && !intake.is_last && waiting() == 0 && (busy == 0 || intake.has_news())) intake.read_tail();
 
             const bool is_open = slot < slots && !intake.is_last, has_tasks = __any_sync(~0u, waiting() != 0);
             if (!__any_sync(~0u, is_open)) {
@@ -80,19 +89,24 @@ struct Lookout {
                 intake.close();
             }
 
-            const uint32_t ready = __ballot_sync(~0u, waiting() != 0);
-            if (ready == 0) continue;
-            // Lanes take turns, so that none starves.
-            const uint32_t later = ready >> last_slot >> 1 << last_slot << 1;
-            const uint32_t chosen = __ffs(later != 0 ? later : ready) - 1;
-            const uint32_t bytes = __shfl_sync(~0u, waiting(), chosen);
-            if (slot == 0) {
-                last_slot = chosen;
-                block::fetch_or_acq_rel(&claimed, 1u << chosen);
-                gpu::add_relaxed(&crew.busy_lanes, 1);
-            }
-            return {chosen, bytes};
+            if (__any_sync(~0u, waiting() != 0)) return claim(crew, waiting());
         }
+    }
+
+    // Picks one of the lanes whose threads have `waiting` bytes. They take turns, so that none starves.
+    __device__ Claim claim(Crew& crew, uint32_t waiting) {
+        const uint32_t ready = __ballot_sync(~0u, waiting != 0);
+        const uint32_t later = ready >> last_slot >> 1 << last_slot << 1;
+        const uint32_t chosen = __ffs(later != 0 ? later : ready) - 1;
+        const uint32_t bytes = __shfl_sync(~0u, waiting, chosen);
+        __syncwarp();
+        if (threadIdx.x % 32 == 0) {
+            last_slot = chosen;
+            ++claims;
+            block::fetch_or_acq_rel(&claimed, 1u << chosen);
+            gpu::add_relaxed(&crew.busy_lanes, 1);
+        }
+        return {chosen, bytes};
     }
 
     // The idle time runs from the first task, since the host has yet to see the master start.

@@ -13,6 +13,12 @@ __device__ inline uint64_t load_acquire(const uint64_t* word) {
     return value;
 }
 
+__device__ inline uint64_t load_relaxed(const uint64_t* word) {
+    uint64_t value;
+    asm volatile("ld.relaxed.sys.global.u64 %0, [%1];" : "=l"(value) : "l"(__cvta_generic_to_global(word)) : "memory");
+    return value;
+}
+
 __device__ inline void store_relaxed(uint64_t* word, uint64_t value) {
     asm volatile("st.relaxed.sys.global.u64 [%0], %1;" ::"l"(__cvta_generic_to_global(word)), "l"(value) : "memory");
 }

@@ -8,6 +8,7 @@
 constexpr uint32_t CAPTAINS = TASK_BARRIERS / 2;
 constexpr uint32_t WARPS = MASTER_THREADS / 32;
 constexpr uint32_t CHUNK_BYTES = ARENA_BYTES / 32;
+constexpr uint32_t TRIES_PER_SPELL = 128;
 static_assert(GUEST_TASK_WARPS <= WARPS - CAPTAINS + 1, "any task fits when the pool is full");
 static_assert(CHUNK_BYTES % SHARED_ALIGN == 0, "a loan of chunks is aligned");
 
@@ -27,15 +28,19 @@ struct Pool {
         is_locked = 0;
     }
 
-    // Takes all or nothing, so a captain that waits holds up no one. The wait ends because every
-    // loan is given back after a batch, and a master takes tasks for a bounded time.
+    // Takes all or nothing. The wait ends because every loan is given back after a batch, and a master
+    // takes tasks for a bounded time.
+    //
+    // A captain that has waited long keeps the others out for a spell, or a stream of small loans
+    // would starve a large one. It then lets them in again, as it may be waiting for a slow task.
     __device__ Loan borrow(uint32_t warps, uint32_t bytes) {
         const uint32_t lane = threadIdx.x % 32, chunks = (bytes + CHUNK_BYTES - 1) / CHUNK_BYTES;
         const uint32_t run = (uint64_t{1} << chunks) - 1;
         if (warps == 0 && chunks == 0) return {0, 0};
-        for (;; __nanosleep(200)) {
+        bool has_lock = false;
+        for (uint32_t tries = 0;; __nanosleep(200)) {
             // The lock keeps out other borrowers. Loans may come back at any time.
-            if (!__any_sync(~0u, lane == 0 && block::fetch_or_acq_rel(&is_locked, 1) == 0)) continue;
+            if (!has_lock && !__any_sync(~0u, lane == 0 && block::fetch_or_acq_rel(&is_locked, 1) == 0)) continue;
             // Pairs with `give_back`: the last borrower has finished with them.
             const uint32_t free_warps = __shfl_sync(~0u, lane == 0 ? ~block::load_acquire(&lent.warps) : 0, 0);
             const uint32_t lent_chunks = __shfl_sync(~0u, lane == 0 ? block::load_acquire(&lent.chunks) : 0, 0);
@@ -44,10 +49,11 @@ struct Pool {
             const uint32_t starts = __ballot_sync(~0u, lane + chunks <= 32 && (lent_chunks >> lane & run) == 0);
             const Loan loan{__ballot_sync(~0u, is_among_first) & free_warps, run << ((__ffs(starts) - 1) % 32u)};
             const bool is_whole = __popc(loan.warps) == warps && starts != 0;
+            has_lock = !is_whole && ++tries / TRIES_PER_SPELL % 2 == 1;
             if (lane == 0) {
                 if (is_whole) block::fetch_or_acq_rel(&lent.warps, loan.warps);
                 if (is_whole) block::fetch_or_acq_rel(&lent.chunks, loan.chunks);
-                block::store_release(&is_locked, 0);
+                if (!has_lock) block::store_release(&is_locked, 0);
             }
             __syncwarp();
             if (is_whole) return loan;

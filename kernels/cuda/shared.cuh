@@ -44,8 +44,9 @@ __device__ inline Needs survey(const Post& post, uint32_t bytes) {
     for (Task task = Task::at(start); task.is_within(start + bytes); task = task.next()) {
         if (task.body() == WAIT_BODY) {
             const auto* done = reinterpret_cast<const uint64_t*>(task.payload()[0]);
-            // Pairs with the release of `done` by the other lane's captain.
-            if (!__all_sync(~0u, host::load_acquire(done) >= task.payload()[1])) break;
+            if (!__all_sync(~0u, host::load_relaxed(done) >= task.payload()[1])) break;
+            // Pairs with the other lane's release. A blocked wait must not keep emptying the L1 cache.
+            host::load_acquire(done);
         }
         needs.task_bytes += task.bytes();
         needs.warps = max(needs.warps, task.busy_warps());
@@ -86,8 +87,9 @@ __device__ inline void prepare(const MasterArguments& arguments, uint32_t captai
 
 // Returns the captain that wants this warp, or CAPTAINS when the residency is over.
 __device__ inline uint32_t await_summons(uint32_t warp) {
-    // The lowest free warps are always borrowed first, so the others sleep long.
-    for (uint32_t nap = 64;; nap = min(nap + nap / 4, 2000u)) {
+    // The lowest free warps are always borrowed first, so only the others may sleep long.
+    const uint32_t longest_nap = warp < CAPTAINS + 7 ? 250 : 2000;
+    for (uint32_t nap = 64;; nap = min(nap + nap / 4, longest_nap)) {
         uint32_t summons = 0;
         if (threadIdx.x % 32 == 0) {
             summons = block::load_acquire(&self().summons[warp]);

@@ -82,11 +82,10 @@ impl Context {
         make_current(before).map(|()| result)
     }
 
-    /// Whether the program asked that waits in the current context give up the CPU.
-    pub fn current_sleeps_in_waits() -> Result<bool> {
+    pub fn current_has_flag(flag: CUctx_flags) -> Result<bool> {
         // SAFETY: it writes one integer.
         let flags = fetch(|flags| unsafe { raw::cuCtxGetFlags(flags) })?;
-        Ok(flags & CUctx_flags::CU_CTX_SCHED_BLOCKING_SYNC as u32 != 0)
+        Ok(flags & flag as u32 != 0)
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! | Copy | Blocking form | Asynchronous form |
 //! | --- | --- | --- |
-//! | Pageable to device | Waits for the stream, then reads the source | Reads the source |
+//! | Pageable to device | Waits for the stream, reads the source, waits for the copy | Reads the source |
 //! | Device to pageable | Waits for the copy | Waits for the copy |
 //! | To or from pinned | Waits for the copy | Returns at once |
 //! | On the device, or a fill | Returns at once | Returns at once |
@@ -158,7 +158,12 @@ impl Caller {
             (Device { address: to, .. }, Pageable(from)) => {
                 // SAFETY: the range was found readable, and the program lends it for the call.
                 let from = unsafe { std::slice::from_raw_parts(from as *const u8, bytes) };
-                Some(Planned { waits_before: is_blocking, ..plain(Task::upload(to, from)) })
+                // CUDA lets it return earlier, but programs count on a small copy having landed.
+                Some(Planned {
+                    waits_before: is_blocking,
+                    waits_after: is_blocking,
+                    ..plain(Task::upload(to, from))
+                })
             }
             (Pageable(to), Device { address: from, .. }) => Some(Planned {
                 waits_after: true,

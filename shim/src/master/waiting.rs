@@ -3,6 +3,8 @@
 use std::sync::atomic::{Ordering::SeqCst, fence};
 use std::time::{Duration, Instant};
 
+use cudarc::driver::sys::CUctx_flags::CU_CTX_SCHED_BLOCKING_SYNC;
+
 use super::caller::Caller;
 use super::dispatcher::Dispatcher;
 use super::guests::Guests;
@@ -178,7 +180,7 @@ impl Caller {
                     return None;
                 }
                 next_check = spent + FAULT_POLL;
-                let may_spin = Context::current_sleeps_in_waits() == Ok(false);
+                let may_spin = Context::current_has_flag(CU_CTX_SCHED_BLOCKING_SYNC) == Ok(false);
                 (!may_spin || !self.may_still_finish(site, pending)).then_some(false)
             });
         finished == Some(true)
@@ -199,9 +201,11 @@ impl Caller {
     pub fn may_wait_unsettled(&self, scope: Scope) -> bool {
         let Scope::Stream(stream) = scope else { return false };
         self.in_current_site(|site| {
-            site.open_guests().is_some_and(|guests| guests.is_stranger(self.thread, stream))
-                && streams::known(stream.handle, site.context)
-                    .is_some_and(|it| it.context == site.context)
+            let known =
+                streams::known(stream.handle, site.context).filter(|it| it.context == site.context);
+            site.open_guests().zip(known).is_some_and(|(guests, known)| {
+                guests.is_stranger(self.thread, stream, known.is_blocking)
+            })
         }) == Some(true)
     }
 
@@ -213,10 +217,10 @@ impl Caller {
         epoch: Option<u64>,
         real: impl FnOnce() -> Status,
     ) -> Status {
-        if let Scope::Stream(stream) = scope
-            && stream.handle == Stream::PER_THREAD
-        {
-            self.in_current_site(|site| site.guests().map(|it| it.pay_debt(self.thread, stream)));
+        if let Scope::Stream(stream) = scope {
+            self.in_current_site(|site| {
+                site.guests().map(|it| self.square_up(site, it, stream, kind))
+            });
         }
         let status = real();
         if let (SUCCESS, Some(epoch), Scope::Stream(_) | Scope::Context) = (status, epoch, scope) {
@@ -229,6 +233,17 @@ impl Caller {
             });
         }
         status
+    }
+
+    /// Makes the driver's view of a stream true, where a handover could not.
+    fn square_up(&self, site: &Site, guests: &Guests, stream: StreamId, kind: Kind) {
+        let is_owing = stream.handle == Stream::PER_THREAD && guests.pay_debt(self.thread, stream);
+        let may_be_idle = kind == Kind::Query && !is_owing && stream.handle != Stream::LEGACY;
+        if may_be_idle
+            && streams::known(stream.handle, site.context).is_some_and(|it| it.is_blocking)
+        {
+            spin_until(EXIT_PATIENCE, || !guests.holds_up_legacy(self.thread));
+        }
     }
 }
 

@@ -56,7 +56,13 @@ fn ask_driver(caller: &Caller, scope: Scope, kind: Kind, real: impl FnOnce() -> 
         real()
     };
     if caller.may_wait_unsettled(scope) {
-        return caller.synchronize(scope, kind, None, real);
+        let status = caller.synchronize(scope, kind, None, real);
+        if status != SUCCESS && status != NOT_READY {
+            // The error may be sticky, and then the guests must meet it too.
+            settle(caller, SealReason::Synchronize);
+            caller.thread.leave();
+        }
+        return status;
     }
 
     let reason =

@@ -1,10 +1,15 @@
 //! What lies at an address. The driver knows, so this only asks it and remembers the answers until a
 //! call may have changed them.
 
+use std::collections::BTreeSet;
 use std::ffi::c_void;
 use std::ops::Range;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use cudarc::driver::sys::CUctx_flags::CU_CTX_SYNC_MEMOPS;
+
+use super::lock;
 use crate::driver::{Allocation, Context, Device};
 
 const MOST_ALLOCATIONS: usize = 1024;
@@ -12,6 +17,13 @@ const PAGEABLE_LINES: usize = 256;
 const PAGE_BYTES: u64 = 4096;
 
 static GENERATION: AtomicU64 = AtomicU64::new(0);
+/// Where the program has found modules' variables. One that is gone only keeps copies native.
+static VARIABLES: Mutex<BTreeSet<u64>> = Mutex::new(BTreeSet::new());
+
+/// The variable may be a `__constant__`, which only the driver may write.
+pub fn found_variable(address: u64) {
+    lock(&VARIABLES).insert(address);
+}
 
 /// After a call that may have mapped, unmapped or registered memory. The program itself orders that
 /// before any use of the address.
@@ -39,6 +51,7 @@ pub enum Location {
 pub struct Pointers {
     valid_for: (Context, u64),
     device: Device,
+    are_copies_plain: bool,
     /// Sorted, and disjoint.
     allocations: Vec<Allocation>,
     /// Readable ranges that the driver knows nothing of. A part of one may be registered, so only a
@@ -60,6 +73,7 @@ impl Pointers {
         if self.valid_for != now {
             self.start_afresh(now)?;
         }
+        self.are_copies_plain.then_some(())?;
         let range = at..at.checked_add(bytes as u64)?;
         let pageable = &self.pageable[line_of(at)];
         if pageable.start == at && range.end <= pageable.end {
@@ -89,6 +103,7 @@ impl Pointers {
     #[cold]
     fn start_afresh(&mut self, now: (Context, u64)) -> Option<()> {
         self.device = Device::current().ok()?;
+        self.are_copies_plain = !Context::current_has_flag(CU_CTX_SYNC_MEMOPS).ok()?;
         self.valid_for = now;
         self.allocations.clear();
         self.pageable.clear();
@@ -99,18 +114,17 @@ impl Pointers {
     /// Remembers the range's allocation at `index` and gives where, or `Some(None)` if it is pageable.
     #[cold]
     fn ask(&mut self, mut index: usize, range: &Range<u64>) -> Option<Option<usize>> {
-        let Some(allocation) = Allocation::holding(range.start).ok()? else {
+        let Some(mut allocation) = Allocation::holding(range.start).ok()? else {
             is_readable(range).then(|| self.pageable[line_of(range.start)] = range.clone())?;
             return Some(None);
         };
+        allocation.range.contains(&range.start).then_some(())?;
+        allocation.is_writable &= lock(&VARIABLES).range(allocation.range.clone()).next().is_none();
         if self.allocations.len() == MOST_ALLOCATIONS {
             self.allocations.clear();
             index = 0;
         }
-        allocation
-            .range
-            .contains(&range.start)
-            .then(|| self.allocations.insert(index, allocation))?;
+        self.allocations.insert(index, allocation);
         Some(Some(index))
     }
 }

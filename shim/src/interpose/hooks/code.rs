@@ -11,6 +11,7 @@ use crate::interpose::hook::hooks;
 use crate::route::lifetimes;
 use crate::tracked::Load;
 use crate::tracked::code::{self, Container};
+use crate::tracked::memory::found_variable;
 
 hooks! {
     fn cuModuleLoad(call; module: *mut Module, path: *const c_char) {
@@ -94,6 +95,13 @@ hooks! {
     fn cuKernelGetFunction(call; function: *mut Function, kernel: Function) {
         // SAFETY: the driver has written the handle.
         on_success(|| call.forward(), || code::function_of(unsafe { *function }, kernel))
+    }
+
+    fn cuModuleGetGlobal_v2 | cuLibraryGetGlobal (
+        call; address: *mut u64, bytes: *mut usize, container: usize, name: *const c_char,
+    ) {
+        // SAFETY: the driver has written the address, if there is a place for it.
+        on_success(call.forward, || unsafe { address.as_ref() }.into_iter().for_each(|&it| found_variable(it)))
     }
 
     fn cuFuncSetAttribute(call; function: Function, attribute: c_uint, value: c_int) {

@@ -25,7 +25,7 @@ impl Guests {
 
             // These calls fail only where the context has failed, and then so does all later work.
             if let Err(cause) =
-                roster.context.while_current(|| roster.hand_over()).and_then(|it| it)
+                roster.context.while_current(|| roster.hand_over(thread)).and_then(|it| it)
             {
                 debug!("the shared master's guests were not handed over: {cause}");
             }
@@ -33,20 +33,29 @@ impl Guests {
     }
 
     /// Before a real wait for the calling thread's own stream, which another may have sealed.
-    pub fn pay_debt(&self, thread: &Thread, stream: StreamId) {
+    /// Returns whether it was owing.
+    pub fn pay_debt(&self, thread: &Thread, stream: StreamId) -> bool {
         self.with_roster(thread, |roster| {
-            let Some(roster) = roster else { return };
-            if roster.owing.extract_if(.., |it| *it == stream).count() > 0 {
-                // If this fails, so will the wait.
-                let _ = stream.handle.wait_for(roster.end);
-            }
-        });
+            let Some(roster) = roster else { return false };
+            // If this fails, so will the wait.
+            roster.owing.contains(&stream) && stream.handle.wait_for(roster.end).is_ok()
+        })
     }
 
-    /// Whether a real wait for the stream can leave the shared master open, as it has no part in it.
-    pub fn is_stranger(&self, thread: &Thread, stream: StreamId) -> bool {
-        let is_stranger = |roster: &mut Roster| !roster.guests.contains_key(&stream);
+    /// Whether a real wait for the stream can leave the shared master open, as no task is ordered
+    /// before it.
+    pub fn is_stranger(&self, thread: &Thread, stream: StreamId, is_blocking: bool) -> bool {
+        let is_stranger = |roster: &mut Roster| {
+            !(roster.guests.contains_key(&stream) || is_blocking && roster.has_legacy == Some(true))
+        };
         stream.handle != Stream::LEGACY && self.with_open_roster(thread, is_stranger) == Some(true)
+    }
+
+    /// Whether idle blocking streams may look busy, because of the wait that we put in the legacy one.
+    pub fn holds_up_legacy(&self, thread: &Thread) -> bool {
+        self.with_roster(thread, |roster| {
+            roster.as_ref().is_some_and(|it| it.holds_up_legacy && it.end.has_passed() == Ok(false))
+        })
     }
 
     /// Whether the latest master is sealed and drained, and has only its last instructions to run.
@@ -70,7 +79,7 @@ impl Guests {
 }
 
 impl Roster {
-    fn hand_over(&mut self) -> driver::Result<()> {
+    fn hand_over(&mut self, thread: &Thread) -> driver::Result<()> {
         // One reading for events and streams: a stream that need not wait has no event that does.
         let mut done = [0; GUEST_LANES];
         self.guests.values().for_each(|&index| done[index] = self.controls[index].done());
@@ -86,7 +95,7 @@ impl Roster {
             if done[index] == self.controls[index].tail() {
                 continue;
             }
-            if stream.handle != Stream::PER_THREAD {
+            if stream == StreamId::new(stream.handle, thread) {
                 stream.handle.wait_for(self.end)?;
             } else {
                 self.owing.push(stream);
@@ -94,6 +103,7 @@ impl Roster {
         }
         // We cannot name another thread's own stream, but new work in it follows the legacy stream.
         // This orders no native work anew: blocking streams were all idle when the guest joined.
-        if self.owing.is_empty() { Ok(()) } else { Stream::LEGACY.wait_for(self.end) }
+        self.holds_up_legacy = !self.owing.is_empty();
+        if self.holds_up_legacy { Stream::LEGACY.wait_for(self.end) } else { Ok(()) }
     }
 }

@@ -102,6 +102,7 @@ impl Hosting {
                 is_sealed: false,
                 was_full: false,
                 owing: Vec::new(),
+                holds_up_legacy: false,
             });
             self.guests.is_open.0.store(true, Relaxed);
             (size, arguments)

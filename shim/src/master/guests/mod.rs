@@ -67,6 +67,8 @@ struct Roster {
     was_full: bool,
     /// Guests that only their own thread can make wait for the end.
     owing: Vec<StreamId>,
+    /// The legacy stream was made to wait for the end in their place.
+    holds_up_legacy: bool,
 }
 
 /// A place in a guest's lane.
@@ -97,6 +99,7 @@ impl Guests {
     /// `None` if lane `index` is not this stream's, or will not take the task.
     #[inline]
     pub fn push(&self, index: usize, stream: StreamId, task: &Task) -> Option<Queued> {
+        debug_assert_eq!(task.header.width, 1, "a shared master skips a task that asks for a crew");
         self.with_guest(index, stream, |guest| guest.lane.push(task))?
     }
 
