@@ -59,7 +59,7 @@ reasons! {
         DebugCode = "debug-code": "the kernel was built for a debugger",
         CompilerOptions = "compiler-options": "the kernel was built with an assembler option that the master cannot honour",
         TooLarge = "too-large": "the kernel's code is too long",
-        Parameters = "parameters": "the parameters do not fit a task, or are aligned to more than 16 bytes",
+        Parameters = "parameters": "the parameters do not fit a task, are aligned to more than 16 bytes, or their address escapes",
         Variable = "variable": "the kernel uses a variable that the master cannot reach",
         RuntimeCall = "runtime-call": "the kernel calls printf, assert, malloc, a device launch or another function outside its module",
         IndirectCall = "indirect-call": "the kernel calls through a pointer, or takes a function's address",

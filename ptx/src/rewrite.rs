@@ -35,6 +35,7 @@ fn lower(kernel: &Kernel) -> Result<Body> {
     let analysis = Analysis::of(&code)?;
     check_sync_points(&analysis)?;
     check_loops(&analysis)?;
+    check_param_pointers(&analysis)?;
     check_approximations(&analysis)?;
     let exits = Exits::of(&analysis);
 

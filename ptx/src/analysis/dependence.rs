@@ -40,7 +40,8 @@ impl Analysis<'_> {
             for name in written(instruction).filter(|name| registers.insert(*name)) {
                 self.registers.readers(name).iter().copied().for_each(&mut reach);
             }
-            if self.flow.is_fork(at) {
+            // A steered fork's region lies inside one that has been taken in already.
+            if self.flow.is_fork(at) && !steered.contains(&at) {
                 self.flow.region(at).into_iter().filter(|&at| steered.insert(at)).for_each(reach);
             }
         }

@@ -8,6 +8,7 @@ use crate::syntax::{Operand, Statement};
 
 pub struct Flow {
     successors: Vec<Vec<usize>>,
+    predecessors: Vec<Vec<usize>>,
     /// The first node that every path from here to the end must pass: its post-dominator.
     rejoins_at: Vec<Option<usize>>,
 }
@@ -15,7 +16,12 @@ pub struct Flow {
 impl Flow {
     pub fn of(code: &Code) -> Result<Self> {
         let successors = successors(code)?;
-        Ok(Self { rejoins_at: post_dominators(&successors), successors })
+        let mut predecessors = vec![Vec::new(); successors.len()];
+        for (from, next) in successors.iter().enumerate() {
+            next.iter().for_each(|&to| predecessors[to].push(from));
+        }
+        let rejoins_at = post_dominators(&successors, &postorder_from_end(predecessors.clone()));
+        Ok(Self { successors, predecessors, rejoins_at })
     }
 
     /// For a guarded branch, the next statement comes last.
@@ -35,13 +41,26 @@ impl Flow {
 
     /// The nodes that one or more steps from `start` lead to, over the edges that `follow` accepts.
     pub fn reach(&self, start: usize, follow: impl Fn(usize, usize) -> bool) -> HashSet<usize> {
-        let (mut pending, mut reached) = (vec![start], HashSet::new());
-        while let Some(from) = pending.pop() {
-            let next = self.successors[from].iter().copied();
-            pending.extend(next.filter(|&to| follow(from, to) && reached.insert(to)));
-        }
-        reached
+        walk(&self.successors, start, follow)
     }
+
+    /// The nodes of `region` that lead to `goal` without leaving it.
+    pub fn leading_to(&self, goal: usize, region: &HashSet<usize>) -> HashSet<usize> {
+        walk(&self.predecessors, goal, |_, earlier| region.contains(&earlier))
+    }
+}
+
+fn walk(
+    edges: &[Vec<usize>],
+    start: usize,
+    follow: impl Fn(usize, usize) -> bool,
+) -> HashSet<usize> {
+    let (mut pending, mut reached) = (vec![start], HashSet::new());
+    while let Some(from) = pending.pop() {
+        let next = edges[from].iter().copied();
+        pending.extend(next.filter(|&to| follow(from, to) && reached.insert(to)));
+    }
+    reached
 }
 
 fn successors(code: &Code) -> Result<Vec<Vec<usize>>> {
@@ -75,9 +94,9 @@ fn successors(code: &Code) -> Result<Vec<Vec<usize>>> {
 }
 
 /// Cooper, Harvey and Kennedy's iteration, on the reversed graph.
-fn post_dominators(successors: &[Vec<usize>]) -> Vec<Option<usize>> {
+fn post_dominators(successors: &[Vec<usize>], order: &[usize]) -> Vec<Option<usize>> {
     let end = successors.len() - 1;
-    let order = postorder_from_end(successors);
+
     let mut rank = vec![0; successors.len()];
     order.iter().enumerate().for_each(|(index, &node)| rank[node] = index);
 
@@ -100,13 +119,9 @@ fn post_dominators(successors: &[Vec<usize>]) -> Vec<Option<usize>> {
     parent
 }
 
-fn postorder_from_end(successors: &[Vec<usize>]) -> Vec<usize> {
-    let mut predecessors = vec![Vec::new(); successors.len()];
-    for (from, next) in successors.iter().enumerate() {
-        next.iter().for_each(|&to| predecessors[to].push(from));
-    }
-    let (mut order, mut path) = (Vec::new(), vec![successors.len() - 1]);
-    let mut seen = vec![false; successors.len()];
+fn postorder_from_end(mut predecessors: Vec<Vec<usize>>) -> Vec<usize> {
+    let (mut order, mut path) = (Vec::new(), vec![predecessors.len() - 1]);
+    let mut seen = vec![false; predecessors.len()];
     while let Some(&node) = path.last() {
         match predecessors[node].pop() {
             Some(from) if !std::mem::replace(&mut seen[from], true) => path.push(from),

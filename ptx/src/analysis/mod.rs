@@ -8,7 +8,7 @@ mod sync_point;
 
 pub use flow::Flow;
 pub use loose_floats::{Fusion, Term, fused_terms, is_loose, sign_tests};
-pub use registers::{Registers, destination, read};
+pub use registers::{Registers, destination, read, written};
 pub use sync_point::SyncPoint;
 
 use crate::code::Code;

@@ -24,9 +24,8 @@ pub fn check_loops(analysis: &Analysis) -> Result<()> {
             continue;
         }
         // The region also holds what follows a `return` or `break` on its way out.
-        let repeats = |at: usize| flow.reach(at, |_, to| region.contains(&to)).contains(&fork);
-        let inside: Vec<_> =
-            suspects.iter().filter(|(at, _)| region.contains(at) && repeats(*at)).collect();
+        let repeated = flow.leading_to(fork, &region);
+        let inside: Vec<_> = suspects.iter().filter(|(at, _)| repeated.contains(at)).collect();
         if let Some((_, pause)) = inside.iter().find(|(_, own)| pauses(own)) {
             return refuse(MayWait, format_args!("a loop holds {}", pause.mnemonic()));
         }

@@ -9,6 +9,8 @@ use crate::ineligible::{Result, refuse};
 use crate::kernel::{Kernel, Routine};
 use crate::syntax::{Function, Item, Module, Operand, Space, Statement, Variable};
 
+const MAX_KEPT_BYTES: u64 = 16 << 10;
+
 pub fn extract_kernel(module: &Module, name: &str) -> Result<Kernel> {
     check_target(module)?;
     let Some(entry) = module.kernels().find(|kernel| kernel.name == name) else {
@@ -31,11 +33,8 @@ pub fn extract_kernel(module: &Module, name: &str) -> Result<Kernel> {
 
     let items =
         module.items.iter().filter(|item| name_of(item).is_none_or(|own| reached.contains(own)));
-    let original = Module {
-        items: items.cloned().map(without_addresses).collect(),
-        target: module.target.clone(),
-        ..*module
-    };
+    let original =
+        Module { items: items.map(light_copy).collect(), target: module.target.clone(), ..*module };
     Ok(Kernel { original, routines, stores_constant_addresses: stores_constant_addresses(module) })
 }
 
@@ -104,17 +103,18 @@ fn check_nothing_is_hidden(entry: &Routine, reached: &HashSet<&str>) -> Result<(
     }
 }
 
-/// Bodies use the program's own variables, so their first values matter only to the comparison
-/// of machine code, and there an address would drag in more of the module.
-fn without_addresses(mut item: Item) -> Item {
-    if let Item::Variable(variable) = &mut item
-        && variable.init.as_ref().is_some_and(|init| !init.names().is_empty())
-    {
-        variable.dims =
-            vec![Some(variable.bytes() / u64::from(variable.ty.bytes() * variable.vector))];
-        variable.init = None;
+/// Bodies use the program's own variables, so the copy can do without first values that are bulky,
+/// or that hold addresses and would drag in more of the module.
+fn light_copy(item: &Item) -> Item {
+    let Item::Variable(variable @ Variable { init: Some(init), .. }) = item else {
+        return item.clone();
+    };
+    if variable.bytes() <= MAX_KEPT_BYTES && init.names().is_empty() {
+        return item.clone();
     }
-    item
+    let elements = variable.bytes() / u64::from(variable.ty.bytes() * variable.vector);
+    let (name, dims) = (variable.name.clone(), vec![Some(elements)]);
+    Item::Variable(Variable { name, dims, init: None, ..*variable })
 }
 
 fn stores_constant_addresses(module: &Module) -> bool {

@@ -3,6 +3,7 @@
 mod check_approximations;
 mod check_instructions;
 mod check_loops;
+mod check_param_pointers;
 mod check_sync_points;
 mod compute_indices;
 mod confirm_floats;
@@ -19,6 +20,7 @@ mod relocate_symbols;
 pub use check_approximations::check_approximations;
 pub use check_instructions::check_instructions;
 pub use check_loops::check_loops;
+pub use check_param_pointers::check_param_pointers;
 pub use check_sync_points::check_sync_points;
 pub use compute_indices::compute_indices;
 pub use confirm_floats::{Assemble, confirm_floats};

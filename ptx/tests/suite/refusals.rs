@@ -143,6 +143,17 @@ fn parameters_must_fit_a_task() {
 }
 
 #[test]
+fn a_pointer_to_a_parameter_may_only_be_read_through() {
+    let pointer = "cvta.param.u64 %rd1, n; add.u64 %rd2, %rd1, 0;";
+    taken(&[&format!("{pointer} ld.u64 %rd3, [%rd2]; st.global.u64 [%rd3], %rd3;")]);
+    for escape in
+        ["ld.global.nc.u32 %r1, [%rd2];", "cvta.to.global.u64 %rd3, %rd2;", "st.u64 [%rd4], %rd2;"]
+    {
+        refused(Parameters, &[&format!("{pointer} {escape}")]);
+    }
+}
+
+#[test]
 fn an_approximation_of_a_constant_that_inlining_would_reveal_stays_native() {
     let callee =
         ".func f(.param .f32 x) { .reg .f32 y; ld.param.f32 y, [x]; sin.approx.f32 y, y; }";
