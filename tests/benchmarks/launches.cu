@@ -112,6 +112,5 @@ int main(int argc, char **argv) {
     }
     work.check(warm_up_batches + batches);
     printf("], \"warm_up_launches\": %ld, \"queue_nanoseconds\": %.1f, \"nanoseconds\": %.1f}\n",
-           warm_up_batches * work.launches, queued.median_nanoseconds(),
-           finished.median_nanoseconds());
+           warm_up_batches * work.launches, queued.nanoseconds(), finished.nanoseconds());
 }

@@ -31,7 +31,7 @@ inline double seconds_now() {
     return now.tv_sec + now.tv_nsec * 1e-9;
 }
 
-// Durations in seconds, of which only the median is wanted.
+// Durations in seconds.
 class Samples {
     static constexpr int CAPACITY = 4096;
     double seconds[CAPACITY];
@@ -43,12 +43,12 @@ public:
         seconds[count++] = duration;
     }
 
-    double median_nanoseconds() {
+    double nanoseconds(double quantile = 0.5) {
         EXPECT(count > 0);
         qsort(seconds, count, sizeof(double), [](const void *left, const void *right) {
             double a = *(const double *)left, b = *(const double *)right;
             return (a > b) - (a < b);
         });
-        return seconds[count / 2] * 1e9;
+        return seconds[int(count * quantile)] * 1e9;
     }
 };

@@ -37,5 +37,5 @@ int main(int argc, char **argv) {
     printf(
         "{\"warm_up_launches\": %u, \"lead_in\": %d, \"measured_launches\": %d, "
         "\"nanoseconds\": %.1f}\n",
-        warm_up_launches, LEAD_IN, bursts * BURST, samples.median_nanoseconds());
+        warm_up_launches, LEAD_IN, bursts * BURST, samples.nanoseconds());
 }

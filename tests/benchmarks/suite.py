@@ -1,6 +1,6 @@
 """Every benchmark, in the order of docs/performance.md."""
 
-from benchmarks import device_path, host_path, many_tasks, start_up, transfers
+from benchmarks import device_path, guests, host_path, many_tasks, start_up, transfers
 
 STEPS = (
     host_path.FORWARDING,
@@ -11,4 +11,7 @@ STEPS = (
     start_up.HOST_MEMORY,
     many_tasks.SPEED,
     transfers.RATES,
+    guests.RESIDENCY,
+    guests.POSTING_RATE,
+    guests.PINNED_MEMORY,
 )

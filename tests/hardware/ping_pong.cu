@@ -35,5 +35,5 @@ int main(int argc, char **argv) {
         samples.add(seconds_now() - start);
     }
     CHECK(cudaDeviceSynchronize());
-    printf("{\"nanoseconds\": %.1f}\n", samples.median_nanoseconds());
+    printf("{\"nanoseconds\": %.1f}\n", samples.nanoseconds());
 }
