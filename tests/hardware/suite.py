@@ -4,7 +4,7 @@ from functools import partial
 
 from benchmarks import demo, device_path, many_tasks, transfers
 from benchmarks import suite as benchmarks
-from hardware import cases, python_kernels, pytorch, questions, versions
+from hardware import cases, driver_rules, python_kernels, pytorch, questions, versions
 from rig import needs
 from rig.steps import Step
 
@@ -38,6 +38,13 @@ STEPS = (
         30,
         questions.device_rules,
         [questions.DEVICE_RULES],
+    ),
+    Step(
+        "driver-rules",
+        "What does a query of a default stream cover?",
+        10,
+        driver_rules.open_questions,
+        [driver_rules.PROBES],
     ),
     Step(
         "handshake",
@@ -89,6 +96,12 @@ STEPS = (
     ),
     Step("demo", "The demo's solver is mostly resident", 40, demo.run_demo, [demo.HEAT]),
     *(step for step in benchmarks.STEPS if step not in HEADLINES),
+    Step(
+        "software-gpu-rules",
+        "Does the driver keep the rules that the software GPU models?",
+        90,
+        driver_rules.software_gpu_rules,
+    ),
     Step(
         "programs-shared",
         "The cases in every mode, with the shared runtime, as time allows",

@@ -41,6 +41,7 @@ builds! {
     driver_api_programs_go_resident: "driver-api",
     tasks_keep_stream_order: "streams",
     guests_share_a_master_and_keep_their_order: "guests",
+    bystanders_get_the_drivers_answers: "bystanders",
     threads_post_side_by_side: "threading",
     events_order_guests: "events",
     copies_and_fills_run_as_tasks: "copies",

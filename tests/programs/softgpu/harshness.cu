@@ -57,6 +57,14 @@ CASE(streams_that_share_a_hardware_queue_start_in_order, by_default().env("CUDA_
     gate.must_delay([&] { OK(cudaStreamSynchronize(second)); });
 }
 
+RULE(an_empty_blocking_stream_is_busy_while_the_legacy_stream_is) {
+    Stream blocking(cudaStreamDefault);
+    KernelGate gate;
+    gate.block(nullptr);
+    RETURNS(cudaErrorNotReady, cudaStreamQuery(blocking));
+    gate.must_delay([&] { OK(cudaStreamSynchronize(blocking)); });
+}
+
 RULE(new_memory_is_not_zero_and_ends_where_it_was_asked_to) {
     unsigned *memory, word;
     OK(cudaMalloc(&memory, 4));
