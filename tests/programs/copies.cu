@@ -170,8 +170,9 @@ __global__ void take_salt(unsigned *word) {
     if (blockIdx.x == 0) *word = mix(*word, constant_salt);
 }
 
-// The wide launches read it through the constant cache.
-CASE(a_constant_written_by_copy_tasks, copies_resident(10).native("wide").may_be_native("crowded")) {
+// The wide launches read it through the constant cache, which a task's stores would not reach.
+CASE(a_constant_written_between_tasks,
+     with_guests(16).at_least("copies.native", 24).native("wide").may_be_native("crowded")) {
     alone_and_as_guest([](Party &party, cudaStream_t stream) {
         Mapped word(1);
         unsigned wanted = 0;

@@ -1,6 +1,5 @@
 // At default settings the master opens where it pays and nowhere else, and the report says why.
-#include "chain.h"
-#include "handles.h"
+#include "party.h"
 #include "patience.h"
 
 static void warm_up_chain() {
@@ -44,8 +43,35 @@ CASE(narrow_launches_between_wide_ones_stay_native, backs_off("seal_reasons.laun
     alternate_with([](DeviceChain &chain) { chain.launch_wide(); });
 }
 
-CASE(narrow_launches_between_copies_stay_native, backs_off("seal_reasons.copy")) {
+constexpr size_t TOO_MANY_WORDS_FOR_A_TASK = 20000;
+
+CASE(narrow_launches_between_large_copies_stay_native, backs_off("seal_reasons.copy")) {
+    const Buffer<> large(TOO_MANY_WORDS_FOR_A_TASK);
+    alternate_with([&](DeviceChain &) { large.read(); });
+}
+
+CASE(narrow_launches_between_small_copies_go_resident, by_default().at_least("copies.resident", 250)) {
     alternate_with([](DeviceChain &chain) { chain.require_done("chain"); });
+}
+
+CASE(streams_that_take_turns_become_guests, by_default().at_least("guests", 4).at_least("launches.resident", 1500)) {
+    Party party(4);
+    warm_up_chain();
+    for (int round = 0; round < 10; round++) {
+        party.launch(50);
+        party.flush_and_verify();
+    }
+}
+
+CASE(a_program_that_only_copies_goes_resident, by_default().at_least("copies.resident", 1000)) {
+    Mapped source(noise(1200)), scratch(1);
+    const Buffer<> target(1200);
+    warm_up([&] {
+        for (int put = 0; put < 100; put++) OK(cudaMemcpyAsync(target, scratch, 4, cudaMemcpyHostToDevice));
+    });
+    for (int word = 0; word < 1200; word++)
+        OK(cudaMemcpyAsync(target + word, source + word, 4, cudaMemcpyHostToDevice));
+    verify("target", target.read(), source.read());
 }
 
 __host__ __device__ unsigned ground(unsigned word, unsigned turns) {
@@ -97,12 +123,13 @@ CASE(seals_are_counted_by_cause, seldom_idle(30)
     Stream blocking(cudaStreamDefault);
     Event event;
     DeviceChain chain;
+    const Buffer<> large(TOO_MANY_WORDS_FOR_A_TASK);
     for (int round = 0; round < 5; round++) {
         chain.launch(1);
         chain.launch_wide();
         chain.launch(1, blocking);
         chain.launch(1);
-        chain.verify("chain");
+        large.read();
         chain.launch(1);
         OK(cudaEventRecord(event));
         chain.launch(1);
@@ -110,4 +137,5 @@ CASE(seals_are_counted_by_cause, seldom_idle(30)
         chain.launch(1);
         OK(cudaDeviceSynchronize());
     }
+    chain.verify("chain");
 }

@@ -10,6 +10,7 @@
 #include <random>
 
 #include "handles.h"
+#include "patience.h"
 #include "threads.h"
 
 constexpr unsigned WORDS = 64, BYTES = WORDS * 4, CELLS_A_THREAD = 4, PHASES = 3, STEPS = 50;
@@ -302,6 +303,19 @@ static Expectation with_guests_copies_and_events() {
 }
 
 static Expectation never_idle() { return some_resident(20).env("WARPSHIM_IDLE_MICROSECONDS", "0"); }
+
+// At default settings the kernels must be hot before the script can meet a master.
+static void warm_up_kernels() {
+    const Buffer<> to(WORDS), from(WORDS);
+    warm_up([&] {
+        for (int launch = 0; launch < 120; launch++) (launch % 2 ? blend : blend_together)<<<1, WORDS>>>(to, from, 0);
+    });
+}
+
+CASE(three_calm_threads_by_default, by_default().at_least("copies.resident", 1).at_least("launches.resident", 1)) {
+    warm_up_kernels();
+    run_script(3, true);
+}
 
 CASE(one_thread, some_resident(40)) { run_script(1, false); }
 CASE(three_threads, some_resident(20)) { run_script(3, false); }

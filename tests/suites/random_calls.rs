@@ -10,10 +10,14 @@ fn random_programs_show_no_difference_and_no_hang() {
     for case in Build::named("random-calls").cases() {
         for schedule in Schedule::several(4) {
             let script = schedule.seed.unwrap_or_default().to_string();
-            let run = |mode| case.run(mode).schedule(schedule).env("TEST_SCRIPT", &script);
-            let reference = run(None).succeeds().stdout.clone();
-            meets_expectation(&case, |_| matches_reference(&run(Some("always")), &reference));
-            matches_reference(&run(Some("auto")), &reference);
+            let run = |mode, patience| {
+                let run = case.run(mode).schedule(schedule).env("TEST_SCRIPT", &script);
+                run.env("TEST_PATIENCE", patience)
+            };
+            let reference = run(None, "0").succeeds().stdout.clone();
+            meets_expectation(&case, |patience| {
+                matches_reference(&run(Some(&case.master), patience), &reference)
+            });
         }
     }
 }
