@@ -10,6 +10,7 @@ use super::site::Site;
 use super::task::Task;
 use crate::driver::Stream;
 use crate::tracked::streams::{self, Known, StreamId};
+use crate::tracked::threads;
 
 /// A carried master that ended with fewer tasks than this was probably cut short by another stream.
 const FEW_TASKS: u64 = 16;
@@ -112,7 +113,10 @@ impl Caller {
         task: &Task,
         shares: bool,
     ) -> Result<Step, NativeReason> {
-        if shares && self.has_company(site, dispatcher, stream, known) {
+        // A carried master cannot wait for other threads to leave the driver, and they are company too.
+        if shares
+            && (threads::census().inside > 0 || self.has_company(site, dispatcher, stream, known))
+        {
             site.count_shared_opening();
             match dispatcher.open_shared(site, self.thread, stream, known.priority) {
                 Ok(()) => return Ok(Step::Again),
@@ -161,12 +165,8 @@ impl Caller {
         guests: &Guests,
         stream: StreamId,
     ) -> Result<usize, Refusal> {
-        let joined = guests.join(self.thread, stream, site.patience.join());
-        match joined {
-            Ok(index) => self.lane_hint(stream).set(index as u8),
-            Err(Refusal::NotYet) => site.patience.ran_out(),
-            Err(_) => {}
-        }
-        joined
+        guests
+            .join(site, self.thread, stream)
+            .inspect(|&index| self.lane_hint(stream).set(index as u8))
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cudarc::driver::sys::CUdevice_attribute::*;
 use warpshim_common::{NativeReason, info};
@@ -16,8 +16,9 @@ use super::bodies::loading::Dock;
 use super::bodies::workshop::Workshop;
 use super::dispatcher::Dispatcher;
 use super::guests::Guests;
+use super::policy::allowance::Allowance;
 use super::spin::spin_for;
-use super::switch::{self, Patience};
+use super::switch;
 use crate::driver::{self, Context, Device, Function};
 use crate::tracked::threads::Thread;
 use crate::tracked::{code, contexts, lock};
@@ -74,7 +75,7 @@ pub struct Site {
     pub dispatcher: Mutex<Option<Dispatcher>>,
     guests: OnceLock<&'static Guests>,
     shared_openings: AtomicU64,
-    pub patience: Patience,
+    allowance: Mutex<Allowance>,
     is_unsupported: AtomicBool,
     is_gone: AtomicBool,
 }
@@ -102,7 +103,7 @@ impl Site {
                 copy_heat: Heat::default(),
                 guests: OnceLock::new(),
                 shared_openings: AtomicU64::new(0),
-                patience: Patience::default(),
+                allowance: Mutex::new(Allowance::new(switch::join_terms(), Instant::now())),
                 dispatcher: Mutex::default(),
                 is_unsupported: (!gpu.can_host).into(),
                 is_gone: false.into(),
@@ -167,6 +168,20 @@ impl Site {
 
     pub fn count_shared_opening(&self) {
         self.shared_openings.fetch_add(1, Relaxed);
+    }
+
+    /// Polls for something that a stream needs in order to become a guest, for as long as is allowed.
+    pub fn await_for_guest<T>(&self, mut poll: impl FnMut(Duration) -> Option<T>) -> Option<T> {
+        poll(Duration::ZERO).or_else(|| {
+            let began = Instant::now();
+            let limit = lock(&self.allowance).available(began);
+            let answer = spin_for(limit, poll);
+            // `always` is after coverage, not speed, and rations only what was in vain.
+            if answer.is_none() || !switch::is_eager() {
+                lock(&self.allowance).spend(began.elapsed(), Instant::now());
+            }
+            answer
+        })
     }
 
     /// Moves a kernel, or with `None` the built-in bodies, one step towards the loaded master: counts

@@ -1,15 +1,14 @@
 //! Whether the master may be used in this process, and how eagerly.
 
-use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT;
 use warpshim_common::{MasterMode, info, settings};
 
+use super::policy::allowance::Terms;
 use crate::driver::Device;
-use crate::tracked::lock;
 
 /// Set by tools that serialise, replay or attribute kernels, or change which code the driver runs.
 const TOOL_VARIABLES: &[&str] = &[
@@ -79,31 +78,12 @@ pub fn backpressure() -> Duration {
     if is_eager() { Duration::from_secs(10) } else { Duration::from_millis(100) }
 }
 
-/// How long a stream may take to go idle, or a shared master to start. In `auto` that is about one
-/// short kernel's time, as the thread could be giving the GPU other work instead.
-pub fn join_patience() -> Duration {
-    if is_eager() { Duration::from_secs(2) } else { Duration::from_micros(100) }
-}
-
-/// Keeps a context whose streams stay busy from paying [`join_patience`] at every task.
-#[derive(Default)]
-pub struct Patience {
-    ran_out: Mutex<Option<Instant>>,
-}
-
-impl Patience {
-    const REST: u32 = 4;
-
-    pub fn join(&self) -> Duration {
-        let is_resting =
-            lock(&self.ran_out).is_some_and(|at| at.elapsed() < join_patience() * Self::REST);
-        if is_resting { Duration::ZERO } else { join_patience() }
-    }
-
-    pub fn ran_out(&self) {
-        if !self.join().is_zero() {
-            *lock(&self.ran_out) = Some(Instant::now());
-        }
+/// How long a stream may take to go idle, and a shared master to start.
+pub fn join_terms() -> Terms {
+    if is_eager() {
+        Terms { least: Duration::from_millis(2), most: Duration::from_secs(2), ratio: 4 }
+    } else {
+        Terms { least: Duration::from_micros(100), most: Duration::from_millis(4), ratio: 200 }
     }
 }
 

@@ -25,6 +25,7 @@ use crate::tracked::{captures, lock, streams};
 /// A program that is bound by its launches leaves the GPU idle within microseconds.
 const PATIENCE: Duration = Duration::from_millis(1);
 const EAGER_PATIENCE: Duration = Duration::from_secs(2);
+const LONGEST_QUIET: Duration = Duration::from_millis(100);
 /// After a wait in vain, the next is this many times its length away, and twice as far each time.
 const FIRST_REST: u32 = 8;
 const LONGEST_REST: u32 = 512;
@@ -57,7 +58,8 @@ impl Dock {
         }
         let patience = if switch::is_eager() { EAGER_PATIENCE } else { PATIENCE };
         if self.claim_wait(patience) {
-            spin_until(patience, || self.load_if_idle(site, thread));
+            // Other threads are held back for a slice at a time, in case the GPU is waiting for one.
+            spin_until(patience, || self.load_within(site, thread, patience.min(LONGEST_QUIET)));
         } else if switch::is_eager() {
             self.load_if_idle(site, thread);
         }
@@ -71,19 +73,29 @@ impl Dock {
         true
     }
 
+    pub fn load_if_idle(&self, site: &Site, thread: &Thread) {
+        self.load_within(site, thread, Duration::ZERO);
+    }
+
     /// Returns whether nothing is left to load.
-    pub fn load_if_idle(&self, site: &Site, thread: &Thread) -> bool {
+    fn load_within(&self, site: &Site, thread: &Thread, patience: Duration) -> bool {
         if !self.has_build.load(Relaxed) {
             return true;
         }
         let Ok(mut dispatcher) = site.dispatcher.try_lock() else { return false };
-        let Some(_quiet) = Quiet::begin(thread) else { return false };
-        if captures::is_any_open() || !switch::is_on() || site.is_gone() {
-            return false;
-        }
-        let has_ended = site.guests().map_or(Ok(true), |guests| guests.has_ended(thread));
-        let is_idle = has_ended
-            .and_then(|has_ended| Ok(has_ended && streams::is_context_idle(site.context)?));
+        let Some(quiet) = Quiet::begin(thread) else { return false };
+        let mut is_idle = Ok(false);
+        spin_until(patience, || {
+            if !quiet.has_fallen(thread) {
+                return false;
+            }
+            if captures::is_any_open() || !switch::is_on() || site.is_gone() {
+                return true;
+            }
+            let has_ended = site.guests().map_or(Ok(true), |guests| guests.has_ended(thread));
+            is_idle = has_ended.and_then(|it| Ok(it && streams::is_context_idle(site.context)?));
+            is_idle != Ok(false)
+        });
         if is_idle == Ok(false) {
             return false;
         }

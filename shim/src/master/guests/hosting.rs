@@ -15,7 +15,7 @@ use crate::master::lanes::pinned::Mapped;
 use crate::master::lanes::seats::{Open, Opener};
 use crate::master::policy::sizing::{Size, Sizing};
 use crate::master::site::Site;
-use crate::master::spin::{spin_for, spin_until};
+use crate::master::spin::spin_until;
 use crate::master::switch;
 use crate::tracked::lock;
 use crate::tracked::streams::StreamId;
@@ -123,13 +123,14 @@ impl Dispatcher {
         // One that is replaced at its own end has started, and only has its rings to drain.
         let is_successor = guests.is_open();
         self.seat.seal(thread, SealReason::OtherStream);
-        let patience = if is_successor { switch::backpressure() } else { site.patience.join() };
-        let is_ready = spin_until(patience, || guests.has_ended(thread) != Ok(false))
-            && spin_until(site.patience.join(), || first.handle.is_idle() != Ok(false));
-        if !is_ready {
-            site.patience.ran_out();
-            return Err(NativeReason::Busy);
+        let has_ended = || guests.has_ended(thread) != Ok(false);
+        if is_successor {
+            spin_until(switch::backpressure(), has_ended);
         }
+        site.await_for_guest(|_| {
+            (has_ended() && first.handle.is_idle() != Ok(false)).then_some(())
+        })
+        .ok_or(NativeReason::Busy)?;
         let stream = guests.has_ended(thread).and_then(|_| self.hosting.stream(priority));
         let stream = stream.map_err(|cause| self.fail(thread, cause))?;
 
@@ -139,7 +140,11 @@ impl Dispatcher {
         opener.announce(&self.seat, Open::Shared);
         // Calls that enter from here on seal the master. Those that were inside must have left before
         // a stream is asked whether it is idle, and one of them may have wiped the announcement.
-        let epoch = spin_for(switch::join_patience(), |_| opener.epoch_if_alone())
+        let epoch = site
+            .await_for_guest(|_| {
+                if guests.is_open() { opener.epoch_if_alone().map(Some) } else { Some(None) }
+            })
+            .flatten()
             .filter(|_| self.seat.is_announced() && guests.is_open() && switch::is_on());
         let cleared = epoch
             .ok_or(NativeReason::Busy)

@@ -1,16 +1,11 @@
 //! How a stream becomes a guest.
 
-use std::time::Duration;
-
 use super::{Guests, Roster};
 use crate::driver::Stream;
-use crate::master::spin::spin_for;
+use crate::master::site::Site;
 use crate::master::switch;
 use crate::tracked::streams::{self, StreamId};
 use crate::tracked::threads::Thread;
-
-/// Once one block runs, the others start within this time or not until SMs come free.
-const STRAGGLERS: Duration = Duration::from_millis(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusal {
@@ -25,14 +20,10 @@ pub enum Refusal {
 impl Guests {
     /// Gives the stream's lane, after a bounded wait for it to be able to join.
     #[cold]
-    pub fn join(
-        &self,
-        thread: &Thread,
-        stream: StreamId,
-        patience: Duration,
-    ) -> Result<usize, Refusal> {
-        let joined = spin_for(patience, |spent| {
-            let gives_up_on_lanes = spent >= STRAGGLERS.min(switch::join_patience());
+    pub fn join(&self, site: &Site, thread: &Thread, stream: StreamId) -> Result<usize, Refusal> {
+        let joined = site.await_for_guest(|spent| {
+            // Once one block runs, the others start at once or not until SMs come free.
+            let gives_up_on_lanes = spent >= switch::join_terms().least;
             let joined = self.with_open_roster(thread, |it| {
                 self.try_join(it, thread, stream, gives_up_on_lanes)
             });

@@ -118,19 +118,18 @@ pub fn await_openers() {
     spin_until(PATIENCE, || OPENERS.load(SeqCst) == 0);
 }
 
-/// While this lives, no other thread is inside the driver, and all masters are sealed.
+/// While this lives, calls wait before they enter the driver.
 pub struct Quiet<'a>(#[expect(dead_code, reason = "held for its drop")] Inside<'a>);
 
 impl<'a> Quiet<'a> {
     pub fn begin(thread: &'a Thread) -> Option<Self> {
         let inside = thread.inside();
-        if ATTENTION.fetch_or(QUIET, SeqCst) & QUIET != 0 {
-            return None;
-        }
-        let quiet = Self(inside);
-        threads::epoch_if_alone()?;
-        seal_all(thread, SealReason::Module);
-        Some(quiet)
+        (ATTENTION.fetch_or(QUIET, SeqCst) & QUIET == 0).then(|| Self(inside))
+    }
+
+    /// Whether the calls that were inside have left. Then whatever they opened is sealed too.
+    pub fn has_fallen(&self, thread: &Thread) -> bool {
+        threads::epoch_if_alone().inspect(|_| seal_all(thread, SealReason::Module)).is_some()
     }
 }
 
@@ -148,10 +147,26 @@ pub fn needs_settling() -> bool {
 
 #[cold]
 pub fn settle(thread: &Thread, reason: SealReason) {
-    seal_all(thread, reason);
-    if !thread.is_nested() {
-        spin_until(PATIENCE, || ATTENTION.load(SeqCst) & QUIET == 0);
+    let is_quiet = || ATTENTION.load(SeqCst) & QUIET != 0;
+    if is_quiet() && !thread.is_nested() {
+        // It waits outside, or the loader would wait for it in turn.
+        thread.leave();
+        let has_entered = spin_until(PATIENCE, || {
+            if is_quiet() {
+                return false;
+            }
+            thread.enter();
+            let is_too_late = is_quiet();
+            if is_too_late {
+                thread.leave();
+            }
+            !is_too_late
+        });
+        if !has_entered {
+            thread.enter();
+        }
     }
+    seal_all(thread, reason);
 }
 
 pub fn seal_all(thread: &Thread, reason: SealReason) {
