@@ -45,12 +45,13 @@ def time_posting(trial: Trial) -> None:
         if resident < 0.5:
             raise Failure(f"most of the {posts} were native", outcome)
         alone, together = (outcome.result()[f"{key}_nanoseconds"] for key in ("alone", "together"))
+        trial.note(f"{posts}: {alone:.0f} ns each from one thread; {resident:.1%} were resident.")
         trial.figure(
             Figure(
                 f"Two threads posting {posts}, against one",
                 "this CPU",
                 "",
-                f"{alone / together:.2f} times the rate ({alone:.0f} ns alone; {resident:.1%} resident)",
+                f"{alone / together:.2f} times the rate",
                 f"{LEAST_SCALING} times",
                 alone / together >= LEAST_SCALING,
             )

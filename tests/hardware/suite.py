@@ -9,12 +9,8 @@ from rig import needs
 from rig.steps import Step
 
 TORCH = [needs.real_gpu, needs.pytorch]
-HEADLINES = [
-    device_path.STEPS["chain"],
-    device_path.STEPS["round-trip"],
-    many_tasks.SPEED,
-    transfers.RATES,
-]
+ONE_STREAM = [device_path.STEPS["chain"], device_path.STEPS["round-trip"]]
+MANY_STREAMS = [many_tasks.SPEED, transfers.RATES]
 
 STEPS = (
     Step("load", "The library and the command load", 10, versions.check_loading),
@@ -74,7 +70,7 @@ STEPS = (
         questions.native_costs,
         [device_path.LAUNCHES, questions.PING_PONG],
     ),
-    *HEADLINES,
+    *ONE_STREAM,
     Step(
         "programs",
         "Every case of the test programs, with the static runtime",
@@ -87,6 +83,7 @@ STEPS = (
     Step(
         "cupti", "Does any work reach a stream unseen?", 45, pytorch.compare_with_cupti, needs=TORCH
     ),
+    *MANY_STREAMS,
     Step(
         "python-kernels",
         "Kernels of CuPy, Numba, Triton and torch.compile are resident",
@@ -95,7 +92,7 @@ STEPS = (
         needs=[needs.real_gpu, python_kernels.any_client],
     ),
     Step("demo", "The demo's solver is mostly resident", 40, demo.run_demo, [demo.HEAT]),
-    *(step for step in benchmarks.STEPS if step not in HEADLINES),
+    *(step for step in benchmarks.STEPS if step not in ONE_STREAM + MANY_STREAMS),
     Step(
         "software-gpu-rules",
         "Does the driver keep the rules that the software GPU models?",
