@@ -21,12 +21,16 @@ struct Block {
     Call call;
     Intake intake;
     uint64_t born;
-    uint64_t task_began;
+    Stopwatch stopwatch;
 };
 
 __device__ inline Block& self();
 __device__ inline uint32_t batch_start() { return __cvta_generic_to_shared(self().batch); }
-__device__ inline Team whole_block() { return {threadIdx.x, arena_start(), 1, TASK_BARRIERS + 1}; }
+
+// The last warp is the likeliest to be idle, so it keeps the time.
+__device__ inline Team whole_block() {
+    return {threadIdx.x, arena_start(), 1, TASK_BARRIERS + 1, threadIdx.x == MASTER_THREADS - 1};
+}
 
 // Stages the batch from `task` on, and calls every block that has checked in.
 __device__ inline void call_crew(Crew& crew, const Task& task, uint32_t end) {
@@ -59,7 +63,7 @@ __device__ inline Task run_together(const MasterArguments& arguments, Crew& crew
 
     for (; task.is_within(end); task = task.next()) {
         const uint32_t rank = self().rank, width = min(task.width(), self().call.members());
-        const bool leads = rank == 0, keeps_time = leads && is_first_thread() && task.timed();
+        const bool leads = rank == 0, keeps_time = leads && whole_block().keeps_time;
 
         if (width > 1 && leader_owes_arrival) {
             if (leads && is_first_thread()) gpu::increment_release(&crew.arrivals);
@@ -68,7 +72,7 @@ __device__ inline Task run_together(const MasterArguments& arguments, Crew& crew
         if (rank < width) {
             // The leader waits after each task instead, so it is always up to date here.
             if (!leads) await_arrivals(crew, expected);
-            if (keeps_time) self().task_began = nanoseconds();
+            if (keeps_time) self().stopwatch.start();
             run_share(task, whole_block(), rank, width);
             sync_block();
             if (width > 1 && is_first_thread()) gpu::increment_release(&crew.arrivals);
@@ -78,7 +82,7 @@ __device__ inline Task run_together(const MasterArguments& arguments, Crew& crew
             if (leads) await_arrivals(crew, expected);
         }
         leader_owes_arrival = width == 1;
-        if (keeps_time) report_time(arguments, task, self().task_began);
+        if (keeps_time) self().stopwatch.lap(arguments, task);
     }
     return task;
 }
@@ -136,7 +140,7 @@ __device__ inline void lead(const MasterArguments& arguments, Crew& crew) {
     }
     while (const uint32_t bytes = fetch_batch(arguments)) {
         const uint32_t end = batch_start() + bytes;
-        Task task = run_alone(arguments, whole_block(), batch_start(), end, self().task_began, [] { sync_block(); });
+        Task task = run_alone(arguments, whole_block(), batch_start(), end, self().stopwatch, [] { sync_block(); });
         const bool needs_crew = task.is_within(end);
         if (needs_crew) {
             call_crew(crew, task, end);

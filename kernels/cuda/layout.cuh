@@ -18,6 +18,9 @@ constexpr uint32_t GUEST_TASK_BYTES = 1024;
 constexpr uint32_t GUEST_TASK_WARPS = 24;
 constexpr uint32_t GUEST_LANES_PER_BLOCK = 32;
 
+constexpr uint32_t SLOW_NANOSECONDS = 4000;
+constexpr uint32_t LONG_NANOSECONDS = 50000;
+
 constexpr uint64_t SEALED = 1;
 constexpr uint64_t RUNNING = 1;
 constexpr uint64_t CLOSING = 2;
@@ -43,10 +46,16 @@ struct LaneControl {
     alignas(128) uint64_t done;
 };
 
+struct Timings {
+    uint64_t asked;
+    uint64_t slow;
+    uint64_t overlong;
+};
+
 struct MasterArguments {
     LaneControl* control;
     const uint4* ring;
-    uint64_t* timings;
+    Timings* timings;
     uint64_t start;
     uint16_t crew;
     uint16_t guest_lanes;

@@ -72,6 +72,7 @@ struct Team {
     uint32_t first_barrier;
     // Free between two rounds of task blocks.
     uint32_t round_barrier;
+    bool keeps_time;
 };
 
 __device__ inline uint32_t arena_start() { return __cvta_generic_to_shared(warpshim_arena); }
@@ -98,25 +99,39 @@ __device__ inline void run_share(const Task& task, const Team& team, uint32_t ra
     }
 }
 
-__device__ inline void report_time(const MasterArguments& arguments, const Task& task, uint64_t began) {
-    const uint64_t elapsed = min(nanoseconds() - began, uint64_t{UINT32_MAX});
-    const uint64_t label = task.timed() << 16 | task.width();
-    host::store_relaxed(&arguments.timings[task.body()], label << 32 | elapsed);
-}
+// Times every task, each from the end of the one before, and tells the host of those that it asked
+// about or that were slow. It lives in shared memory, and one thread uses it.
+struct Stopwatch {
+    uint64_t began;
+
+    __device__ void start() { began = nanoseconds(); }
+
+    __device__ void lap(const MasterArguments& arguments, const Task& task) {
+        const uint64_t now = nanoseconds(), elapsed = min(now - began, uint64_t{UINT32_MAX});
+        began = now;
+        if (!task.timed() && elapsed <= SLOW_NANOSECONDS || task.body() == WAIT_BODY) return;
+
+        Timings& timings = arguments.timings[task.body()];
+        const auto word = [&](uint16_t serial) { return uint64_t{serial} << 48 | uint64_t{task.width()} << 32 | elapsed; };
+        // The time serves as a serial number, so that the host sees each report as a change.
+        if (elapsed > SLOW_NANOSECONDS) {
+            host::store_relaxed(elapsed > LONG_NANOSECONDS ? &timings.overlong : &timings.slow, word(now / 1024));
+        }
+        if (task.timed()) host::store_relaxed(&timings.asked, word(task.timed()));
+    }
+};
 
 // Runs tasks for as long as they need no one but this team, and returns the first that it did not.
-// `began` is in shared memory, to spare a register.
 template <typename Sync>
 __device__ Task run_alone(const MasterArguments& arguments, const Team& team, uint32_t start, uint32_t end,
-                          uint64_t& began, Sync sync_team) {
+                          Stopwatch& stopwatch, Sync sync_team) {
+    if (team.keeps_time) stopwatch.start();
     Task task = Task::at(start);
     while (task.is_within(end) && task.width() == 1) {
-        const bool keeps_time = task.timed() && team.thread == 0;
-        if (keeps_time) began = nanoseconds();
         run_share(task, team, 0, 1);
         const Task next = task.next();
         sync_team();
-        if (keeps_time) report_time(arguments, task, began);
+        if (team.keeps_time) stopwatch.lap(arguments, task);
         task = next;
     }
     return task;

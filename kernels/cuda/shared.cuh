@@ -18,7 +18,7 @@ struct Post {
     uint32_t batch_bytes;
     Loan loan;
     uint32_t slot;
-    uint64_t task_began;
+    Stopwatch stopwatch;
 };
 
 struct Block {
@@ -112,9 +112,9 @@ __device__ inline void run_batch(const MasterArguments& arguments, uint32_t capt
     const uint32_t place = __popc(members & ((1u << warp) - 1));
     const uint32_t arena = arena_start() + __clz(__brev(post.loan.chunks)) % 32 * CHUNK_BYTES;
     // The host lets a task with barriers run one block at a time, so one barrier serves.
-    const Team team{place * 32 + threadIdx.x % 32, arena, captain + 1, captain + 1};
+    const Team team{place * 32 + threadIdx.x % 32, arena, captain + 1, captain + 1, threadIdx.x == captain * 32};
     const uint32_t start = __cvta_generic_to_shared(post.batch), warps = __popc(members);
-    run_alone(arguments, team, start, start + post.batch_bytes, post.task_began,
+    run_alone(arguments, team, start, start + post.batch_bytes, post.stopwatch,
               [&] { sync_warps(team.first_barrier + CAPTAINS, warps); });
 }
 

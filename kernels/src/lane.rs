@@ -50,7 +50,7 @@ pub struct MasterArguments {
     /// For a shared master, this and `ring` are the first of an array.
     pub control: u64,
     pub ring: u64,
-    /// One [`Timing`] for each body.
+    /// One [`Timings`] for each body.
     pub timings: u64,
     /// Position of a carried master's first task. A guest lane starts at its `done`.
     pub start: u64,
@@ -64,13 +64,28 @@ pub struct MasterArguments {
     pub age_nanoseconds: u64,
 }
 
+pub const SLOW_NANOSECONDS: u32 = 4_000;
+pub const LONG_NANOSECONDS: u32 = 50_000;
+
+/// The master's latest reports on a body, each a [`Timing`].
+#[repr(C)]
+#[derive(Debug, Default)]
+pub struct Timings {
+    /// Of a task that the host asked about.
+    pub asked: AtomicU64,
+    /// Of any task over [`SLOW_NANOSECONDS`]...
+    pub slow: AtomicU64,
+    /// ...and of any over [`LONG_NANOSECONDS`].
+    pub overlong: AtomicU64,
+}
+
 /// How long a task took, from its start on the leader until all its blocks had finished.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Timing {
     pub nanoseconds: u32,
     /// The task's `width`.
     pub width: u16,
-    /// The task's `timed`; zero if no task has reported yet.
+    /// The task's `timed`, or for a slow one a number that changes.
     pub serial: u16,
 }
 

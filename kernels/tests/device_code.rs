@@ -46,6 +46,8 @@ fn both_languages_lay_out_shared_memory_alike() {
     constants!(RING_STRIDE ARENA_BYTES WAIT_BODY);
     constants!(GUEST_TASK_BYTES GUEST_TASK_WARPS GUEST_LANES_PER_BLOCK);
     constants!(TASK_BARRIERS SEALED RUNNING CLOSING FINAL);
+    constants!(SLOW_NANOSECONDS LONG_NANOSECONDS);
+    layout!(Timings: asked slow overlong);
     layout!(LaneControl: tail phase done);
     layout!(MasterArguments: control ring timings start crew guest_lanes idle_nanoseconds age_nanoseconds);
     layout!(TaskHeader: bytes width body timed warps_per_block blocks_at_once shared_stride

@@ -146,6 +146,9 @@ impl Dispatcher {
             SealReason::OtherStream
         };
         self.seat.seal(thread, reason);
+        if reason == SealReason::LaneFull {
+            self.await_predecessor(stream);
+        }
         self.take_free_lane(thread, stream)?;
 
         let opener = Opener::begin(thread);
@@ -205,6 +208,17 @@ impl Dispatcher {
             Ok(streams::is_crowded_beside(stream, self.context)?.then_some(NativeReason::Crowded))
         };
         obstacle().map_err(|cause| self.fail(thread, cause))?.map_or(Ok(()), Err)
+    }
+
+    /// After a lane filled up before its master started. If that is behind one of ours, the host is
+    /// far enough ahead, and going further would only delay what the timings have to say.
+    fn await_predecessor(&self, stream: StreamId) {
+        let mut own =
+            self.lanes.iter().rev().filter(|it| it.carrier == Some(stream)).map(|it| &it.lane);
+        let is_full = own.next().is_some_and(Lane::is_over_half_full);
+        if let Some(running) = own.find(|it| it.control.has_started()).filter(|_| is_full) {
+            spin_until(switch::backpressure(), || running.is_drained());
+        }
     }
 
     /// Moves a free lane to the back.

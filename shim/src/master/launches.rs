@@ -89,7 +89,8 @@ impl Caller {
             || header.blocks <= site.gpu.crew && resident.runs_at_full_speed
             || is_single && (is_interleaving || site.open_guests().is_some());
         let plan = spread.plan(
-            || resident.timing(),
+            || resident.reports(),
+            outline.threads(),
             header.blocks.min(site.gpu.crew) as u16,
             may_run_long,
         )?;

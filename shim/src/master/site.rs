@@ -19,6 +19,7 @@ use super::guests::Guests;
 use super::policy::allowance::Allowance;
 use super::spin::spin_for;
 use super::switch;
+use super::waiting::Pending;
 use crate::driver::{self, Context, Device, Function};
 use crate::tracked::threads::Thread;
 use crate::tracked::{code, contexts, lock};
@@ -75,6 +76,8 @@ pub struct Site {
     pub dispatcher: Mutex<Option<Dispatcher>>,
     guests: OnceLock<&'static Guests>,
     shared_openings: AtomicU64,
+    /// For each carried lane, the last tasks that a wait was told had finished.
+    pub answered: Mutex<Vec<Pending>>,
     allowance: Mutex<Allowance>,
     is_unsupported: AtomicBool,
     is_gone: AtomicBool,
@@ -103,6 +106,7 @@ impl Site {
                 copy_heat: Heat::default(),
                 guests: OnceLock::new(),
                 shared_openings: AtomicU64::new(0),
+                answered: Mutex::default(),
                 allowance: Mutex::new(Allowance::new(switch::join_terms(), Instant::now())),
                 dispatcher: Mutex::default(),
                 is_unsupported: (!gpu.can_host).into(),

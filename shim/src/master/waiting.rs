@@ -14,6 +14,7 @@ use super::site::{self, Site};
 use super::spin::{spin_for, spin_until};
 use super::{switch, teardown};
 use crate::driver::{Context, Event, SUCCESS, Status, Stream};
+use crate::tracked::lock;
 use crate::tracked::streams::{self, StreamId};
 use crate::tracked::threads::{self, Thread};
 
@@ -154,7 +155,9 @@ impl Caller {
                 .visit_lanes(self.thread, |lane| pending.push(Pending::in_guest(lane)))
                 .then_some(())
         })??;
-        pending.iter().all(|it| self.await_done(site, it)).then_some(true)
+        pending.iter().all(|it| self.await_done(site, it)).then_some(())?;
+        pending.iter().filter(|it| !it.is_guest).for_each(|&it| site.note_answered(it));
+        Some(true)
     }
 
     fn settle_on(&self, site: &Site, pending: Pending, kind: Kind) -> Option<bool> {
@@ -165,6 +168,9 @@ impl Caller {
         if !is_done && self.last_fault_poll.get().is_none_or(|last| last.elapsed() >= FAULT_POLL) {
             self.last_fault_poll.set(Some(Instant::now()));
             self.may_still_finish(site, &pending).then_some(())?;
+        }
+        if is_done && !pending.is_guest {
+            site.note_answered(pending);
         }
         pending.is_ours().then_some(is_done)
     }
@@ -247,6 +253,15 @@ impl Caller {
     }
 }
 
+impl Site {
+    /// The program is about to learn that these tasks of a carried master have finished.
+    fn note_answered(&self, pending: Pending) {
+        let mut answered = lock(&self.answered);
+        answered.retain(|it| !std::ptr::eq(it.control, pending.control));
+        answered.push(pending);
+    }
+}
+
 fn is_synchronized(dispatcher: &Dispatcher, scope: Scope, kind: Kind) -> Option<()> {
     (dispatcher.fault.is_none() && dispatcher.synchronized?.covers(scope, kind)).then_some(())
 }
@@ -258,15 +273,21 @@ pub fn await_drained_masters(thread: &Thread) {
     else {
         return;
     };
-    let have_ended = |dispatcher: &mut Dispatcher| {
-        dispatcher.lanes.iter_mut().all(|it| {
-            !(it.lane.control.is_sealed() && it.lane.is_drained()) || it.is_free() != Ok(false)
-        })
-    };
     for site in site::all() {
         spin_until(EXIT_PATIENCE, || {
-            site.dispatcher.try_lock().is_ok_and(|mut it| it.as_mut().is_none_or(have_ended))
+            have_carried_masters_ended(&site)
                 && !site.guests().is_some_and(|guests| guests.is_about_to_end(thread))
         });
     }
+}
+
+/// It takes no lock that an opener holds, since that may be waiting for the caller.
+fn have_carried_masters_ended(site: &Site) -> bool {
+    let is_ending = |it: &Pending| it.control.tail() == it.until && it.control.is_sealed();
+    let mut answered = lock(&site.answered);
+    // One with later tasks is rightly busy, and one that is open is not what the query is about.
+    answered.retain(|it| {
+        it.control.tail() == it.until && (!is_ending(it) || it.end.has_passed() == Ok(false))
+    });
+    !answered.iter().any(is_ending)
 }

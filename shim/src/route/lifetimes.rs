@@ -53,7 +53,7 @@ pub fn destroy_event(event: Event, forward: impl FnOnce() -> Status) -> Status {
 
 pub fn destroy_stream(stream: Stream, forward: impl FnOnce() -> Status) -> Status {
     let forget = || {
-        master::await_openers();
+        master::await_openers(caller::current().thread, SealReason::OtherCall);
         master::await_drained_masters(caller::current().thread);
         streams::forget(stream);
     };
@@ -113,7 +113,7 @@ pub fn leave_unfollowed(what: &str, forward: impl FnOnce() -> Status) -> Status 
 pub fn begin_capture(stream: Stream, forward: impl FnOnce() -> Status) -> Status {
     let begin = || {
         if master::is_on() {
-            master::await_openers();
+            master::await_openers(caller::current().thread, SealReason::Graph);
         }
         forward()
     };

@@ -111,6 +111,13 @@ pub fn known(stream: Stream, current: Context) -> Option<Known> {
     lock(&STREAMS).get(stream, current)
 }
 
+/// The created streams that are ordered with the context's legacy stream.
+pub fn blocking(context: Context) -> Vec<Stream> {
+    let streams = lock(&STREAMS);
+    let is_blocking = |known: &Known| known.context == context && known.is_blocking;
+    streams.created.iter().filter(|it| is_blocking(it.1)).map(|it| *it.0).collect()
+}
+
 /// Whether nothing is queued in the current context. No other thread may be inside the driver.
 pub fn is_context_idle(context: Context) -> driver::Result<bool> {
     // A query of the legacy stream also covers other threads' own streams, which have no handle.

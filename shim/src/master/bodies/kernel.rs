@@ -1,15 +1,16 @@
 //! One kernel in one context, on its way from first launch to the master or to a refusal.
 
 use std::ffi::CString;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use cudarc::driver::sys::CUfunction_attribute::*;
 use warpshim_common::{NativeReason, info};
-use warpshim_kernels::{MASTER_REGISTERS, Timing};
+use warpshim_kernels::{MASTER_REGISTERS, Timings};
 use warpshim_ptx::{Body, Ineligible};
 
 use crate::driver::{self, Function};
+use crate::master::policy::spread::Reports;
 use crate::tracked::code::{Binding, Entry};
 
 pub struct Kernel {
@@ -26,7 +27,7 @@ pub struct Resident {
     pub body: Arc<Body>,
     /// The body's index in this and every later master of the context.
     pub slot: u16,
-    pub timing: &'static AtomicU64,
+    pub timings: &'static Timings,
     /// Where the body's variables are in the program's own module.
     pub variables: Vec<u64>,
     pub max_threads: u32,
@@ -36,8 +37,12 @@ pub struct Resident {
 }
 
 impl Resident {
-    pub fn timing(&self) -> Timing {
-        self.timing.load(Relaxed).into()
+    pub fn reports(&self) -> Reports {
+        let Timings { asked, slow, overlong } = self.timings;
+        Reports {
+            asked: asked.load(Relaxed).into(),
+            slow: [slow, overlong].map(|it| it.load(Relaxed).into()),
+        }
     }
 }
 
@@ -72,10 +77,12 @@ impl Kernel {
 
     /// Lets launches of the kernel become tasks. Its module may be loaded lazily by this, so the
     /// context must be idle.
-    pub fn admit(&self, body: Arc<Body>, slot: u16, timing: &'static AtomicU64) {
+    pub fn admit(&self, body: Arc<Body>, slot: u16, timings: &'static Timings) {
         // An unloaded kernel may have had the slot.
-        timing.store(0, Relaxed);
-        match self.ask_driver(body, slot, timing) {
+        [&timings.asked, &timings.slow, &timings.overlong]
+            .iter()
+            .for_each(|it| it.store(0, Relaxed));
+        match self.ask_driver(body, slot, timings) {
             Ok(resident) => {
                 info!("{:?} can be resident", self.entry.name);
                 let _ = self.fate.set(Ok(resident));
@@ -88,7 +95,7 @@ impl Kernel {
         &self,
         body: Arc<Body>,
         slot: u16,
-        timing: &'static AtomicU64,
+        timings: &'static Timings,
     ) -> Result<Resident, Ineligible> {
         let invalid = |cause: driver::Error| Ineligible::new(NativeReason::Invalid, cause);
         let function = match self.is_contextless {
@@ -103,7 +110,7 @@ impl Kernel {
         };
         Ok(Resident {
             slot,
-            timing,
+            timings,
             variables: body.variables.iter().map(address).collect::<Result<_, _>>()?,
             max_threads: attribute(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?
                 .min(body.max_threads.unwrap_or(u32::MAX)),

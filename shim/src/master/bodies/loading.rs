@@ -143,8 +143,8 @@ fn load(site: &Site, dispatcher: &mut Option<Dispatcher>, build: Build) -> Resul
 
     for tenant in build.tenants {
         if tenant.kernel.fate().is_none() && !tenant.kernel.entry.code.is_unloaded() {
-            let timing = &dispatcher.memory.host.timings[usize::from(tenant.slot)];
-            tenant.kernel.admit(tenant.body, tenant.slot, timing);
+            let timings = &dispatcher.memory.host.timings[usize::from(tenant.slot)];
+            tenant.kernel.admit(tenant.body, tenant.slot, timings);
         }
     }
     site.welcome(dispatcher.hosting.guests);

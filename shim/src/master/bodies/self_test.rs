@@ -48,7 +48,7 @@ pub fn run(
     let kernel = Resident {
         body,
         slot: Builtin::SelfTest as u16,
-        timing: &memory.host.timings[Builtin::SelfTest as usize],
+        timings: &memory.host.timings[Builtin::SelfTest as usize],
         variables: Vec::new(),
         max_threads: MASTER_THREADS,
         max_dynamic_shared_bytes: 0,

@@ -64,10 +64,12 @@ impl Guests {
             return Err(Refusal::Closed);
         }
 
-        let is_first_blocking = is_legacy.is_some() && roster.has_legacy.is_none();
-        for before in
-            [Some(stream.handle), is_first_blocking.then_some(Stream::LEGACY)].into_iter().flatten()
-        {
+        let ordered_before = match is_legacy {
+            Some(true) => streams::blocking(roster.context),
+            Some(false) if roster.has_legacy.is_none() => vec![Stream::LEGACY],
+            _ => Vec::new(),
+        };
+        for before in ordered_before.into_iter().chain([stream.handle]) {
             if !before.is_idle().map_err(|_| Refusal::Unfit)? {
                 return Err(Refusal::NotYet);
             }

@@ -43,6 +43,10 @@ impl Lane {
         self.control.done() == self.tail
     }
 
+    pub fn is_over_half_full(&self) -> bool {
+        self.tail - self.control.done() > RING_BYTES as u64 / 2
+    }
+
     /// Empties the lane for a new master, and gives that master's arguments but for its kind and
     /// lifetime. The lane's last master must have ended.
     pub fn reopen(&mut self) -> MasterArguments {

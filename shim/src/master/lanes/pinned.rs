@@ -2,9 +2,9 @@
 
 use std::cell::UnsafeCell;
 use std::ptr;
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::AtomicU32;
 
-use warpshim_kernels::{CARRIED_LANES, GUEST_LANES, RING_STRIDE, self_test};
+use warpshim_kernels::{CARRIED_LANES, GUEST_LANES, RING_STRIDE, Timings, self_test};
 
 use super::handshake::Control;
 use super::staging::{Half, Staging};
@@ -25,7 +25,7 @@ unsafe impl Sync for Ring {}
 #[repr(C, align(4096))]
 pub struct Pinned {
     pub controls: [Control; LANES],
-    pub timings: [AtomicU64; MAX_BODIES],
+    pub timings: [Timings; MAX_BODIES],
     pub self_test_values: [[AtomicU32; self_test::VALUES]; 2],
     pub rings: [Ring; LANES],
     staging: [[Half; 2]; LANES],

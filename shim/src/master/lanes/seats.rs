@@ -114,8 +114,12 @@ impl Drop for Opener<'_> {
 }
 
 /// For a thread that has entered to capture or destroy a stream, which an opener may be using.
-pub fn await_openers() {
-    spin_until(PATIENCE, || OPENERS.load(SeqCst) == 0);
+pub fn await_openers(thread: &Thread, reason: SealReason) {
+    spin_until(PATIENCE, || {
+        // One may be waiting for this thread to leave, and gives up once it is sealed.
+        seal_all(thread, reason);
+        OPENERS.load(SeqCst) == 0
+    });
 }
 
 /// While this lives, calls wait before they enter the driver.

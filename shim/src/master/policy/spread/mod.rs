@@ -1,0 +1,165 @@
+//! How many of the master's blocks a kernel's tasks get, or whether it goes back to the driver,
+//! from timings that the master reports.
+//!
+//! Handing a task to other SMs costs over a microsecond, so the shortest run on the leader alone.
+
+use warpshim_common::NativeReason::{self, Cold, LongKernel};
+use warpshim_kernels::{LONG_NANOSECONDS, SLOW_NANOSECONDS, Timing};
+
+/// A spread task that is this quick is mostly paying for being spread.
+const QUICK_NANOSECONDS: u32 = 3_000;
+/// Up to this long, a task among many streams is worth running on one SM.
+const BRIEF_NANOSECONDS: u32 = 10_000;
+
+const ASK_EVERY: u32 = 16;
+/// Tasks that may be queued before the first timing is back.
+const MOST_UNTIMED: u32 = 16;
+/// Launches before a verdict against the kernel is tried again. It doubles with each trial.
+const FIRST_RETRY: u32 = 4096;
+const MOST_DOUBLINGS: u32 = 8;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Stage {
+    #[default]
+    Untimed,
+    Alone,
+    Spread,
+    /// Too slow alone, whatever its spread timings suggest.
+    KeptSpread,
+    /// Beside a task this long, a native launch costs next to nothing.
+    Long,
+}
+
+/// The master's latest word on a kernel.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Reports {
+    pub asked: Timing,
+    pub slow: [Timing; 2],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Plan {
+    pub width: u16,
+    /// The serial number that the task's timing is to carry, or zero for none.
+    pub timed: u16,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Spread {
+    stage: Stage,
+    /// Launches since the stage began.
+    launches: u32,
+    trials: u32,
+    /// Threads in the launch that the stage was judged by.
+    threads: u32,
+    asked: u16,
+    /// The last timing that was asked for before the kernel became untimed.
+    stale: u16,
+    seen: Reports,
+    worst_nanoseconds: u32,
+    /// One slow task may be a preemption or a page fault; it takes two spells in a row.
+    last_was_slow: bool,
+}
+
+impl Spread {
+    /// Plans a task of `threads` that could use `widest` blocks of the master. `may_run_long` says
+    /// that it loses nothing there however long it runs.
+    #[inline]
+    pub fn plan(
+        &mut self,
+        reports: impl FnOnce() -> Reports,
+        threads: u32,
+        widest: u16,
+        may_run_long: bool,
+    ) -> Result<Plan, NativeReason> {
+        if threads / 2 >= self.threads && self.stage != Stage::Long {
+            self.threads = threads;
+            self.begin(Stage::Untimed);
+        }
+        // The master writes them, so reading them misses the cache.
+        if self.stage == Stage::Untimed || self.launches.is_multiple_of(ASK_EVERY) {
+            self.learn(reports());
+        }
+        self.launches = self.launches.wrapping_add(1);
+        let is_due = self.launches > FIRST_RETRY << self.trials;
+        match self.stage {
+            Stage::KeptSpread if is_due => self.retry(Stage::Spread, self.threads),
+            Stage::Long | Stage::Untimed if is_due => self.retry(Stage::Untimed, threads),
+            Stage::Long if !may_run_long => return Err(LongKernel),
+            Stage::Untimed if !may_run_long && self.launches > MOST_UNTIMED => return Err(Cold),
+            _ => {}
+        }
+
+        let asks = match self.stage {
+            // A small launch says nothing about a large one.
+            Stage::Untimed => threads > self.threads / 2,
+            _ => self.launches.is_multiple_of(ASK_EVERY),
+        };
+        if asks {
+            self.asked = self.asked.checked_add(1).unwrap_or(1);
+        }
+        Ok(Plan {
+            width: if self.stage == Stage::Alone { 1 } else { widest },
+            timed: if asks { self.asked } else { 0 },
+        })
+    }
+
+    /// Whether a task of several blocks loses little by having one SM, as it does in a shared master.
+    #[inline]
+    pub fn is_brief(&self) -> bool {
+        self.worst_nanoseconds <= BRIEF_NANOSECONDS
+    }
+
+    /// The task that was just planned has not been queued after all.
+    pub fn withdraw(&mut self) {
+        self.launches = self.launches.saturating_sub(1);
+        if self.stage == Stage::Untimed && self.launches == 0 {
+            // It may have been the only launch of its size, and its timing will never come.
+            self.threads = 0;
+        }
+    }
+
+    /// Judges the spell that ended with the last timing that was asked for, by its slowest task.
+    fn learn(&mut self, reports: Reports) {
+        let since_stale = |serial: u16| serial.wrapping_sub(self.stale);
+        let is_fresh = (1..=since_stale(self.asked)).contains(&since_stale(reports.asked.serial));
+        if reports.asked == self.seen.asked || self.stage == Stage::Untimed && !is_fresh {
+            return;
+        }
+        let seen = std::mem::replace(&mut self.seen, reports);
+        let slow = reports.slow.into_iter().filter(|it| !seen.slow.contains(it));
+        let worst =
+            slow.fold(reports.asked, |a, b| if b.nanoseconds > a.nanoseconds { b } else { a });
+        self.worst_nanoseconds = worst.nanoseconds;
+
+        let is_long = worst.nanoseconds > LONG_NANOSECONDS;
+        let is_slow = match self.stage {
+            // Tasks queued before the change still come back spread.
+            Stage::Alone => is_long || worst.width == 1 && worst.nanoseconds > SLOW_NANOSECONDS,
+            _ => is_long,
+        };
+        let is_slow_again = std::mem::replace(&mut self.last_was_slow, is_slow) && is_slow;
+        match self.stage {
+            Stage::Untimed if is_long => self.begin(Stage::Long),
+            Stage::Untimed | Stage::Spread if worst.nanoseconds < QUICK_NANOSECONDS => {
+                self.begin(Stage::Alone);
+            }
+            Stage::Untimed => self.begin(Stage::Spread),
+            Stage::Alone if is_slow_again => self.begin(Stage::KeptSpread),
+            Stage::Spread | Stage::KeptSpread if is_slow_again => self.begin(Stage::Long),
+            _ => {}
+        }
+    }
+
+    fn retry(&mut self, stage: Stage, threads: u32) {
+        (self.trials, self.threads) = ((self.trials + 1).min(MOST_DOUBLINGS), threads);
+        self.begin(stage);
+    }
+
+    fn begin(&mut self, stage: Stage) {
+        (self.stage, self.launches, self.last_was_slow, self.stale) = (stage, 0, false, self.asked);
+    }
+}
+
+#[cfg(test)]
+mod tests;

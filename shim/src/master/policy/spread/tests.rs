@@ -1,0 +1,98 @@
+use super::*;
+
+const WIDEST: u16 = 16;
+
+/// Threads, and nanoseconds alone and spread.
+type Work = (u32, u32, u32);
+const TINY: Work = (256, 600, 2_000);
+const LONG: Work = (256, 900_000, 90_000);
+
+/// A kernel on a device that runs each task at once.
+#[derive(Default)]
+struct Bench {
+    spread: Spread,
+    reports: Reports,
+    may_run_long: bool,
+    clock: u16,
+}
+
+impl Bench {
+    /// Launches `works` in turn, and counts those that ran alone, spread and natively.
+    fn launch(&mut self, launches: u32, works: &[Work]) -> [u32; 3] {
+        let mut counts = [0; 3];
+        for &(threads, alone, spread) in works.iter().cycle().take(launches as usize) {
+            let plan = self.spread.plan(|| self.reports, threads, WIDEST, self.may_run_long);
+            counts[plan.map_or(2, |plan| usize::from(plan.width > 1))] += 1;
+            let Ok(Plan { width, timed }) = plan else { continue };
+
+            self.clock = self.clock.wrapping_add(1);
+            let nanoseconds = if width == 1 { alone } else { spread };
+            if nanoseconds > SLOW_NANOSECONDS {
+                let timing = Timing { nanoseconds, width, serial: self.clock };
+                self.reports.slow[usize::from(nanoseconds > LONG_NANOSECONDS)] = timing;
+            }
+            if timed != 0 {
+                self.reports.asked = Timing { nanoseconds, width, serial: timed };
+            }
+        }
+        counts
+    }
+}
+
+#[test]
+fn a_tiny_kernel_runs_alone_after_its_first_timing() {
+    assert_eq!(Bench::default().launch(2_000_000, &[TINY]), [1_999_999, 1, 0]);
+}
+
+#[test]
+fn a_kernel_that_is_slow_alone_is_mostly_spread() {
+    let [alone, _, native] = Bench::default().launch(100_000, &[(256, 9_000, 2_500)]);
+    assert!(alone < 300 && native == 0, "{alone} alone, {native} native");
+}
+
+#[test]
+fn a_long_kernel_goes_back_to_the_driver_unless_it_loses_nothing() {
+    let [.., native] = Bench::default().launch(100_000, &[LONG]);
+    assert!(native > 99_990, "{native}");
+    let mut harmless = Bench { may_run_long: true, ..Bench::default() };
+    assert_eq!(harmless.launch(100_000, &[LONG]), [0, 100_000, 0]);
+}
+
+#[test]
+fn verdicts_follow_a_kernel_whose_work_changes() {
+    let mut bench = Bench::default();
+    bench.launch(1_000, &[TINY]);
+    assert!(bench.launch(1_000, &[LONG])[2] > 900);
+    bench.launch(FIRST_RETRY, &[TINY]);
+    assert_eq!(bench.launch(1_000, &[TINY]), [1_000, 0, 0]);
+}
+
+#[test]
+fn a_larger_launch_never_runs_alone_on_a_smaller_one_s_record() {
+    let mut bench = Bench::default();
+    bench.launch(1_000, &[TINY]);
+    assert_eq!(bench.launch(1_000, &[(4096, 300_000, 20_000), TINY]), [0, 1_000, 0]);
+}
+
+#[test]
+fn slow_tasks_are_noticed_between_the_timings_that_were_asked_for() {
+    let mut bench = Bench::default();
+    bench.launch(ASK_EVERY * 10 + 1, &[TINY]);
+    let [alone, ..] = bench.launch(1_000, &[(256, 300_000, 20_000), TINY]);
+    assert!(alone <= 3 * ASK_EVERY, "{alone}");
+}
+
+#[test]
+fn one_slow_task_changes_nothing() {
+    let mut bench = Bench::default();
+    bench.launch(1_000, &[TINY]);
+    bench.launch(1, &[LONG]);
+    assert_eq!(bench.launch(1_000, &[TINY]), [1_000, 0, 0]);
+}
+
+#[test]
+fn few_tasks_are_queued_before_the_first_timing() {
+    let mut spread = Spread::default();
+    let queued = (0..1_000).flat_map(|_| spread.plan(Reports::default, 256, WIDEST, false)).count();
+    assert_eq!(queued, MOST_UNTIMED as usize);
+}
