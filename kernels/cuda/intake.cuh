@@ -1,4 +1,4 @@
-// The device's half of a lane's handshake. shim/src/master/handshake.rs has the host's half, and a
+// The device's half of a lane's handshake. shim/src/master/lanes/handshake has the host's half, and a
 // model of this one that must change with it.
 #pragma once
 

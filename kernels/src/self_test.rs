@@ -8,11 +8,11 @@ pub const BLOCKS: u32 = 12;
 pub const VALUES: usize = WORKING_THREADS * BLOCKS as usize;
 
 /// What one launch writes.
-pub fn expected(input: &[u32; VALUES], salt: u32) -> [u32; VALUES] {
-    std::array::from_fn(|index| {
+pub fn expected(input: &[u32], salt: u32) -> Vec<u32> {
+    Vec::from_iter((0..VALUES).map(|index| {
         let next_block = (index / WORKING_THREADS + 1) % BLOCKS as usize;
         let values = &input[next_block * WORKING_THREADS..];
         let mirrored = WORKING_THREADS - 1 - index % WORKING_THREADS;
         values[mirrored].wrapping_mul(31).wrapping_add(values[mirrored ^ 1]).wrapping_add(salt)
-    })
+    }))
 }

@@ -14,8 +14,8 @@ use super::launches::Kernels;
 use super::policy::pacing::Pacing;
 use super::screen::{CACHE_LINES, Screen, line_of};
 use super::site::Site;
-use super::switch;
 use super::waiting::Pending;
+use super::{boxed_array, switch};
 use crate::driver::{Context, Event};
 use crate::tracked::memory::Pointers;
 use crate::tracked::streams::StreamId;
@@ -36,7 +36,7 @@ pub struct Caller {
     pub(super) pending: RefCell<Vec<Pending>>,
     pub(super) last_fault_poll: Cell<Option<Instant>>,
     /// Where each stream was last a guest.
-    lane_hints: [Cell<u8>; LANE_HINTS],
+    lane_hints: Box<[Cell<u8>; LANE_HINTS]>,
     site: RefCell<Option<Arc<Site>>>,
 }
 
@@ -52,7 +52,7 @@ impl Caller {
             pointers: RefCell::default(),
             pending: RefCell::default(),
             last_fault_poll: Cell::default(),
-            lane_hints: [const { Cell::new(0) }; LANE_HINTS],
+            lane_hints: boxed_array(),
             site: RefCell::default(),
         }
     }

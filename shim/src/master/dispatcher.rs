@@ -15,9 +15,9 @@ use super::switch;
 use super::task::Task;
 use super::waiting::Synchronized;
 use crate::driver::{self, Context, Event, Function, Module, Stream};
-use crate::tracked::captures;
-use crate::tracked::streams::{self, StreamId};
+use crate::tracked::streams::StreamId;
 use crate::tracked::threads::Thread;
+use crate::tracked::{captures, crowding};
 
 /// A master that is never sealed still ends, in case the driver waits for it where we cannot see.
 const AGE: Duration = Duration::from_millis(20);
@@ -50,6 +50,8 @@ pub struct Carried {
     pub lane: Lane,
     /// The stream of the lane's master, until that is known to have ended.
     pub carrier: Option<StreamId>,
+    /// A launch in another stream has already waited for that master to start.
+    pub was_given_way: bool,
 }
 
 impl Carried {
@@ -100,7 +102,11 @@ impl Dispatcher {
     ) -> driver::Result<Self> {
         let memory = Mapped { host: seat.memory, device_start: driver::pin(seat.memory)? };
         let carried = |index| {
-            Ok(Carried { lane: Lane::new(memory, index, Event::untimed()?), carrier: None })
+            Ok(Carried {
+                lane: Lane::new(memory, index, Event::untimed()?),
+                carrier: None,
+                was_given_way: false,
+            })
         };
         Ok(Self {
             context,
@@ -153,7 +159,7 @@ impl Dispatcher {
 
         let opener = Opener::begin(thread);
         let epoch = opener.epoch_if_alone().ok_or(NativeReason::Busy)?;
-        self.check_obstacles(thread, stream.handle)?;
+        self.check_obstacles(thread, stream)?;
         let carried = &mut self.lanes[CARRIED_LANES - 1];
         let (crew, lane) = (carried.lane.index as u16, &mut carried.lane);
         let arguments = with_lifetime(MasterArguments { crew, ..lane.reopen() }, AGE);
@@ -174,7 +180,7 @@ impl Dispatcher {
             return Err(self.fail(thread, cause));
         }
 
-        carried.carrier = Some(stream);
+        (carried.carrier, carried.was_given_way) = (Some(stream), false);
         let recorded = lane.end.record(stream.handle);
         self.opened(thread, epoch, Latest::Carried { carrier: stream, tasks: 1 }, recorded);
         Ok(queued)
@@ -197,15 +203,17 @@ impl Dispatcher {
     }
 
     /// For an opener that is alone, so that what it finds still holds when the master is launched.
-    pub fn check_obstacles(&mut self, thread: &Thread, stream: Stream) -> Result<(), NativeReason> {
+    pub fn check_obstacles(
+        &mut self,
+        thread: &Thread,
+        stream: StreamId,
+    ) -> Result<(), NativeReason> {
         let obstacle = || {
             // The driver is asked too, for captures begun by a call newer than this code.
-            if captures::is_any_open() || stream.is_capturing()? {
+            if captures::is_any_open() || stream.handle.is_capturing()? {
                 return Ok(Some(NativeReason::Capture));
             }
-            // A block of the master needs an empty SM, where a small kernel would slip in beside
-            // the other stream's. That would make it wait, and forever if that kernel waits for it.
-            Ok(streams::is_crowded_beside(stream, self.context)?.then_some(NativeReason::Crowded))
+            Ok(crowding::is_beside(stream, self.context, thread)?.then_some(NativeReason::Crowded))
         };
         obstacle().map_err(|cause| self.fail(thread, cause))?.map_or(Ok(()), Err)
     }

@@ -14,7 +14,6 @@ use crate::driver::{Function, Stream};
 pub struct Launch {
     pub outline: Outline,
     pub shared_bytes: u32,
-    pub per_thread: bool,
     pub arguments: Arguments,
 }
 
@@ -24,7 +23,7 @@ pub struct Outline {
     pub function: Function,
     pub grid: [u32; 3],
     pub block: [u32; 3],
-    /// As given, so perhaps null.
+    /// Null for the legacy stream, which spares most launches the translation.
     pub stream: Stream,
 }
 

@@ -9,11 +9,11 @@ use super::admission::{self, Shape};
 use super::bodies::kernel::{Kernel, Resident};
 use super::caller::Caller;
 use super::launch::Launch;
-use super::policy::spread::Spread;
+use super::policy::spread::{Demand, Spread};
 use super::screen::{CACHE_LINES, line_of};
 use super::site::Site;
-use super::switch;
 use super::task::Task;
+use super::{boxed_array, switch};
 use crate::driver::{Context, Function};
 use crate::tracked::streams::StreamId;
 use crate::tracked::{self, captures};
@@ -24,14 +24,14 @@ const INTERLEAVING: u32 = 16;
 /// What a thread knows of the kernels that it launched lately.
 pub struct Kernels {
     /// By line, two to each, with the more recently found first.
-    known: [[Option<Box<Known>>; 2]; CACHE_LINES],
+    known: Box<[[Option<Box<Known>>; 2]; CACHE_LINES]>,
     last_stream: Option<StreamId>,
     interleaving: u32,
 }
 
 impl Default for Kernels {
     fn default() -> Self {
-        Self { known: [const { [None, None] }; CACHE_LINES], last_stream: None, interleaving: 0 }
+        Self { known: boxed_array(), last_stream: None, interleaving: 0 }
     }
 }
 
@@ -61,7 +61,7 @@ impl Caller {
         if captures::is_any_open() {
             return Err(Capture);
         }
-        let stream = StreamId::new(outline.stream.or_default(launch.per_thread), self.thread);
+        let stream = StreamId::new(outline.stream.or_default(false), self.thread);
         let mut kernels = self.kernels.try_borrow_mut().map_err(|_| Busy)?;
         let is_interleaving = kernels.note_stream(stream);
         let Known { site, kernel, spread, admitted, .. } =
@@ -83,20 +83,24 @@ impl Caller {
         let values = launch.arguments.for_body(&resident.body);
         let values = values.filter(|_| kernel.entry.permits(launch.shared_bytes)).ok_or(Invalid)?;
 
-        // Among many streams, one block has an SM here as it would there, and costs no launch.
-        let is_single = header.blocks == 1;
-        let may_run_long = self.is_eager
-            || header.blocks <= site.gpu.crew && resident.runs_at_full_speed
-            || is_single && (is_interleaving || site.open_guests().is_some());
-        let plan = spread.plan(
-            || resident.reports(),
-            outline.threads(),
-            header.blocks.min(site.gpu.crew) as u16,
-            may_run_long,
-        )?;
+        let is_among_many = is_interleaving || site.open_guests().is_some();
+        let demand = Demand {
+            threads: outline.threads(),
+            blocks: header.blocks,
+            blocks_at_once: header.blocks_at_once.into(),
+            crew: site.gpu.crew,
+            // A body's barriers cost more than a kernel's, which only many streams' launches outweigh.
+            may_run_long: self.is_eager
+                || resident.runs_at_full_speed
+                    && match is_among_many {
+                        true => header.blocks == 1,
+                        false => header.blocks <= site.gpu.crew && !resident.body.uses_barrier,
+                    },
+        };
+        let plan = spread.plan(|| resident.reports(), demand)?;
         (header.width, header.timed) = (plan.width, plan.timed);
 
-        let may_share = self.is_eager || is_single || spread.is_brief();
+        let may_share = self.is_eager || header.blocks == 1 || spread.is_brief();
         let placed = self.place(site, stream, &Task::launch(header, resident, values), may_share);
         placed.map(drop).inspect_err(|_| spread.withdraw())
     }

@@ -14,6 +14,7 @@ mod guests;
 mod lanes;
 mod launch;
 mod launches;
+mod overtaking;
 mod placement;
 mod policy;
 mod screen;
@@ -32,3 +33,9 @@ pub use site::{compile_orders, forget_context, has_orders};
 pub use switch::{is_on, switch_off, switch_on};
 pub use teardown::{await_teardowns, begin_teardown};
 pub use waiting::{Kind, Scope, await_drained_masters};
+
+/// Builds the array on the heap, since a program's thread may have little stack.
+fn boxed_array<T: Default, const N: usize>() -> Box<[T; N]> {
+    let items: Box<[T]> = std::iter::repeat_with(T::default).take(N).collect();
+    items.try_into().ok().expect("it has N items")
+}

@@ -1,6 +1,10 @@
 //! Finds a task a lane: in the open master if there is one for its stream, else in a new one.
 
-use warpshim_common::NativeReason::{self, Busy, Faulted, Invalid, ShortRun, UnknownHandle};
+use warpshim_common::NativeReason::{
+    self, Busy, Crowded, Faulted, Invalid, ShortRun, UnknownHandle,
+};
+
+use warpshim_common::SealReason;
 
 use super::caller::Caller;
 use super::dispatcher::{Dispatcher, Latest};
@@ -8,7 +12,6 @@ use super::guests::{Guests, Refusal};
 use super::lanes::lane::Queued;
 use super::site::Site;
 use super::task::Task;
-use crate::driver::Stream;
 use crate::tracked::streams::{self, Known, StreamId};
 use crate::tracked::threads;
 
@@ -125,6 +128,11 @@ impl Caller {
                 Err(reason) => return Err(reason),
             }
         }
+        if site.is_wary() {
+            let is_idle = |_| (stream.handle.is_idle() != Ok(false)).then_some(());
+            dispatcher.seat.seal(self.thread, SealReason::OtherStream);
+            site.await_within_allowance(is_idle).ok_or(Crowded)?;
+        }
         dispatcher.open(self.thread, stream, task).map(Step::Queued)
     }
 
@@ -146,14 +154,10 @@ impl Caller {
             Latest::Carried { carrier, tasks } => {
                 let is_open =
                     dispatcher.lane_of(carrier).is_some_and(|lane| !lane.control.is_sealed());
-                let gets_along =
-                    streams::known(carrier.handle, site.context).is_some_and(|other| {
-                        let has_legacy =
-                            [stream, carrier].iter().any(|it| it.handle == Stream::LEGACY);
-                        other.priority == known.priority
-                            && !(has_legacy && other.is_blocking && known.is_blocking)
-                    });
-                carrier != stream && gets_along && (is_open || tasks < FEW_TASKS)
+                let other = streams::known(carrier.handle, site.context);
+                other.is_some_and(|other| other.priority == known.priority)
+                    && !streams::are_ordered(stream, carrier, site.context)
+                    && (is_open || tasks < FEW_TASKS)
             }
         }
     }

@@ -57,7 +57,9 @@ impl Gpu {
             newest_ptx: Version::newest_for_driver(driver::version()? as _),
             // Elsewhere the host may not touch managed memory while any kernel runs, as a master does.
             can_host: architecture >= OLDEST_ARCHITECTURE
-                && device.attribute(CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS)? != 0,
+                && device.attribute(CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS)? != 0
+// Other clients' kernels could keep every SM from it, unseen.
+&& device.attribute(CU_DEVICE_ATTRIBUTE_MPS_ENABLED) != Ok(1),
         })
     }
 }
@@ -79,6 +81,7 @@ pub struct Site {
     /// For each carried lane, the last tasks that a wait was told had finished.
     pub answered: Mutex<Vec<Pending>>,
     allowance: Mutex<Allowance>,
+    is_wary: AtomicBool,
     is_unsupported: AtomicBool,
     is_gone: AtomicBool,
 }
@@ -111,6 +114,7 @@ impl Site {
                 dispatcher: Mutex::default(),
                 is_unsupported: (!gpu.can_host).into(),
                 is_gone: false.into(),
+                is_wary: false.into(),
                 gpu,
             }));
         }
@@ -120,6 +124,15 @@ impl Site {
     #[inline]
     pub fn is_unsupported(&self) -> bool {
         self.is_unsupported.load(Relaxed)
+    }
+
+    /// Whether carried masters open only in idle streams, where they start at once.
+    pub fn is_wary(&self) -> bool {
+        self.is_wary.load(Relaxed)
+    }
+
+    pub fn become_wary(&self) {
+        self.is_wary.store(true, Relaxed);
     }
 
     pub fn give_up(&self, cause: &dyn std::fmt::Display) {
@@ -174,8 +187,11 @@ impl Site {
         self.shared_openings.fetch_add(1, Relaxed);
     }
 
-    /// Polls for something that a stream needs in order to become a guest, for as long as is allowed.
-    pub fn await_for_guest<T>(&self, mut poll: impl FnMut(Duration) -> Option<T>) -> Option<T> {
+    /// Polls for something that a stream needs before a master can serve it, for as long as is allowed.
+    pub fn await_within_allowance<T>(
+        &self,
+        mut poll: impl FnMut(Duration) -> Option<T>,
+    ) -> Option<T> {
         poll(Duration::ZERO).or_else(|| {
             let began = Instant::now();
             let limit = lock(&self.allowance).available(began);

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use super::spin::{spin_for, spin_until};
 
-/// Several times the largest master's compile time. It runs out only if the compiler in turn waits
-/// for the caller, as it would for the dynamic linker's lock.
-pub const PATIENCE: Duration = Duration::from_secs(20);
+/// Above the compile time of any master. It runs out if the compiler in turn waits for the caller, as
+/// it would for the dynamic linker's lock.
+pub const PATIENCE: Duration = Duration::from_secs(120);
 
 // Each side counts itself and then reads the other, so at least one of them gives way.
 static HOLDS: AtomicUsize = AtomicUsize::new(0);

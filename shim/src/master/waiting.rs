@@ -1,6 +1,6 @@
 //! Answers waits and queries from lanes' `done` counters, so that they need not seal the master.
 
-use std::sync::atomic::{Ordering::SeqCst, fence};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst, fence};
 use std::time::{Duration, Instant};
 
 use cudarc::driver::sys::CUctx_flags::CU_CTX_SCHED_BLOCKING_SYNC;
@@ -26,6 +26,10 @@ const GUEST_PATIENCE: Duration = Duration::from_secs(1);
 const BLOCKING_PATIENCE: Duration = Duration::from_micros(20);
 /// A drained master ends within microseconds, unless other work keeps its last blocks off the GPU.
 const EXIT_PATIENCE: Duration = Duration::from_secs(1);
+
+// While these are equal, a query goes to the driver without a lock.
+static SUSPICIONS: AtomicU64 = AtomicU64::new(0);
+static CLEARED: AtomicU64 = AtomicU64::new(0);
 
 /// What a wait is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -259,6 +263,7 @@ impl Site {
         let mut answered = lock(&self.answered);
         answered.retain(|it| !std::ptr::eq(it.control, pending.control));
         answered.push(pending);
+        suspect_lingering();
     }
 }
 
@@ -269,16 +274,28 @@ fn is_synchronized(dispatcher: &Dispatcher, scope: Scope, kind: Kind) -> Option<
 /// Before a query goes to the driver. A sealed master whose tasks the program has seen finish may
 /// not have ended yet, and the driver would call its streams and events busy.
 pub fn await_drained_masters(thread: &Thread) {
-    let Some(_hold) = switch::is_on().then(|| teardown::hold_contexts(EXIT_PATIENCE)).flatten()
-    else {
+    let suspicions = SUSPICIONS.load(SeqCst);
+    if CLEARED.load(SeqCst) == suspicions || !switch::is_on() {
         return;
-    };
+    }
+    let Some(_hold) = teardown::hold_contexts(EXIT_PATIENCE) else { return };
+    let mut is_clear = true;
     for site in site::all() {
         spin_until(EXIT_PATIENCE, || {
             have_carried_masters_ended(&site)
                 && !site.guests().is_some_and(|guests| guests.is_about_to_end(thread))
         });
+        is_clear &= lock(&site.answered).is_empty()
+            && site.guests().is_none_or(|it| it.has_ended(thread) == Ok(true));
     }
+    if is_clear {
+        CLEARED.store(suspicions, SeqCst);
+    }
+}
+
+/// From here on, a master may outlive a wait for its tasks.
+pub fn suspect_lingering() {
+    SUSPICIONS.fetch_add(1, SeqCst);
 }
 
 /// It takes no lock that an opener holds, since that may be waiting for the caller.

@@ -5,7 +5,8 @@ use warpshim_common::{NativeReason, SealReason};
 use super::{background, caller, carefully, settle};
 use crate::driver::{SUCCESS, Status, Stream};
 use crate::master::{self, Caller, Launch, Outline};
-use crate::tracked::streams;
+use crate::tracked::crowding;
+use crate::tracked::streams::StreamId;
 use crate::tracked::threads::Thread;
 
 /// Whether the launch is turned away while no master is open, which is the common case that must
@@ -99,8 +100,9 @@ fn run_natively(
 
 /// The thread is inside, so no opener can find the stream idle before the launch is in it.
 fn note_crowding(stream: Stream) {
-    let thread = caller::current().thread;
-    if master::is_on() && !thread.is_crowding(stream) {
-        streams::may_crowd(stream, thread);
+    let caller = caller::current();
+    if master::is_on() && !caller.thread.is_crowding(stream) {
+        crowding::note(stream, caller.thread);
+        caller.give_way(StreamId::new(stream.or_default(false), caller.thread));
     }
 }

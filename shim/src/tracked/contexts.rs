@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
-use super::{begin_generation, captures, code, events, lock, streams};
+use super::{begin_generation, captures, code, crowding, events, lock, streams};
 use crate::driver::{Context, Device};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -20,7 +20,7 @@ static CONTEXTS: Mutex<BTreeMap<Context, Origin>> = Mutex::new(BTreeMap::new());
 pub fn current() -> Option<Context> {
     let (context, device) = (Context::current()?, Device::current().ok()?);
     lock(&CONTEXTS).entry(context).or_insert_with(|| {
-        streams::doubt_crowding();
+        crowding::doubt();
         Origin::PrimaryOf(device)
     });
     Some(context)
@@ -28,7 +28,7 @@ pub fn current() -> Option<Context> {
 
 pub fn created(context: Context) {
     lock(&CONTEXTS).insert(context, Origin::Created);
-    streams::doubt_crowding();
+    crowding::doubt();
 }
 
 pub fn all() -> Vec<Context> {
@@ -44,6 +44,7 @@ pub fn forget(context: Context) {
     lock(&CONTEXTS).remove(&context);
     streams::forget_context(context);
     captures::forget_context(context);
+    crowding::forget_context(context);
     events::forget_context(context);
     code::forget_context(context);
     begin_generation();

@@ -6,6 +6,7 @@ pub mod captures;
 pub mod code;
 pub mod contexts;
 mod counters;
+pub mod crowding;
 pub mod events;
 mod image;
 pub mod memory;

@@ -1,10 +1,10 @@
 //! The program's streams, and what may be running in them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Mutex;
 
-use super::threads::{self, Thread};
-use super::{captures, contexts, lock};
+use super::threads::Thread;
+use super::{captures, contexts, crowding, lock};
 use crate::driver::{self, Context, Event, Stream};
 
 /// Names one stream of a context, though every thread's own stream has the same handle.
@@ -42,16 +42,10 @@ struct Orphan {
 struct Streams {
     created: BTreeMap<Stream, Known>,
     orphans: Vec<Orphan>,
-    /// Streams that were given a kernel with a block for every SM, and not seen idle since. The
-    /// legacy stream stands for the threads' own too, as a query of it covers them.
-    crowding: BTreeSet<(Context, Stream)>,
 }
 
-static STREAMS: Mutex<Streams> = Mutex::new(Streams {
-    created: BTreeMap::new(),
-    orphans: Vec::new(),
-    crowding: BTreeSet::new(),
-});
+static STREAMS: Mutex<Streams> =
+    Mutex::new(Streams { created: BTreeMap::new(), orphans: Vec::new() });
 
 impl Streams {
     fn get(&self, stream: Stream, current: Context) -> Option<Known> {
@@ -61,10 +55,6 @@ impl Streams {
             }
             _ => self.created.get(&stream).copied(),
         }
-    }
-
-    fn stop_crowding(&mut self, context: Context, stream: Stream) -> bool {
-        self.crowding.remove(&(context, stream)).then(doubt_crowding).is_some()
     }
 }
 
@@ -77,7 +67,7 @@ pub fn created(stream: Stream, is_blocking: bool) {
 /// Before the stream is destroyed, while its unfinished work can still be marked.
 pub fn forget(stream: Stream) {
     let Some(Known { context, .. }) = lock(&STREAMS).created.remove(&stream) else { return };
-    let was_crowding = lock(&STREAMS).stop_crowding(context, stream);
+    let was_crowding = crowding::forget(context, StreamId { handle: stream, owner: 0 });
     captures::forget_stream(stream);
 
     let is_capturing = stream.is_capturing() != Ok(false);
@@ -102,8 +92,6 @@ pub(super) fn forget_context(context: Context) {
     let mut streams = lock(&STREAMS);
     streams.created.retain(|_, known| known.context != context);
     streams.orphans.retain(|orphan| orphan.context != context);
-    streams.crowding.retain(|(owner, _)| *owner != context);
-    doubt_crowding();
 }
 
 /// `None` for a stream that we did not see created.
@@ -132,43 +120,16 @@ pub fn is_context_idle(context: Context) -> driver::Result<bool> {
     Ok(bury_orphans(context))
 }
 
-/// The stream is being given a kernel that may leave no SM empty.
-pub fn may_crowd(stream: Stream, thread: &Thread) {
-    // The thread's next launch in a default stream goes unnoted, and may be for another context.
-    let is_default = stream <= Stream::PER_THREAD;
-    let contexts = is_default.then(contexts::current).flatten().map(|_| contexts::all());
-    let mut streams = lock(&STREAMS);
-    let created = streams.created.get(&stream).map(|known| (known.context, stream));
-    streams
-        .crowding
-        .extend(contexts.into_iter().flatten().map(|it| (it, Stream::LEGACY)).chain(created));
-    thread.set_crowding(Some(stream));
+/// Whether work in the two streams never runs side by side.
+pub fn are_ordered(one: StreamId, other: StreamId, context: Context) -> bool {
+    let is_blocking =
+        |it: StreamId| known(it.handle, context).is_some_and(|known| known.is_blocking);
+    let has_legacy = one.handle == Stream::LEGACY || other.handle == Stream::LEGACY;
+    one == other || has_legacy && is_blocking(one) && is_blocking(other)
 }
 
-/// Makes every thread note its next crowding launch again.
-pub(super) fn doubt_crowding() {
-    threads::all().for_each(|thread| thread.set_crowding(None));
-}
-
-/// Whether such a kernel may be running beside work in `stream`. No stream may be destroyed meanwhile.
-pub fn is_crowded_beside(stream: Stream, context: Context) -> driver::Result<bool> {
-    let others: Vec<Stream> = {
-        let streams = lock(&STREAMS);
-        let is_blocking = |it| streams.get(it, context).is_some_and(|known| known.is_blocking);
-        let is_ordered = |other| {
-            let with_legacy = other == Stream::LEGACY || stream == Stream::LEGACY;
-            other == stream || with_legacy && is_blocking(other) && is_blocking(stream)
-        };
-        let own = streams.crowding.iter().filter(|it| it.0 == context);
-        own.map(|it| it.1).filter(|&other| !is_ordered(other)).collect()
-    };
-    for other in others {
-        if !other.is_idle()? {
-            return Ok(true);
-        }
-        lock(&STREAMS).stop_crowding(context, other);
-    }
-    let has_crowding_orphan =
+pub(super) fn has_crowding_orphan(context: Context) -> bool {
+    let has_one =
         || lock(&STREAMS).orphans.iter().any(|it| it.context == context && it.was_crowding);
-    Ok(has_crowding_orphan() && !bury_orphans(context) && has_crowding_orphan())
+    has_one() && !bury_orphans(context) && has_one()
 }

@@ -19,9 +19,8 @@ hooks! {
     ) {
         let (grid, block) = ([grid_x, grid_y, grid_z], [block_x, block_y, block_z as c_uint]);
         let launch = Launch {
-            outline: Outline { function, grid, block, stream },
+            outline: Outline { function, grid, block, stream: named(stream, call.per_thread) },
             shared_bytes: shared_bytes as c_uint,
-            per_thread: call.per_thread,
             // SAFETY: these are the call's own.
             arguments: unsafe { Arguments::new(parameters, extra) },
         };
@@ -30,7 +29,7 @@ hooks! {
         function,
         grid: [grid_x, grid_y, grid_z],
         block: [block_x, block_y, block_z as c_uint],
-        stream,
+        stream: named(stream, call.per_thread),
     })) {
         // SAFETY: the condition has just held.
         unsafe { route::launch_natively(call.forward) }
@@ -43,18 +42,17 @@ hooks! {
         let Some(config) = config else { return route::launch_invalid(call.forward) };
         // SAFETY: the program vouches for its attributes.
         if unsafe { has_attributes(config) } {
-            return route::launch_with_attributes(&outline(function, config), call.forward);
+            return route::launch_with_attributes(&outline(function, config, call.per_thread), call.forward);
         }
         let launch = Launch {
-            outline: outline(function, config),
+            outline: outline(function, config, call.per_thread),
             shared_bytes: config.sharedMemBytes,
-            per_thread: call.per_thread,
             // SAFETY: these are the call's own.
             arguments: unsafe { Arguments::new(parameters, extra) },
         };
         route::launch(&launch, call.forward)
     } shortcut if (config.is_some_and(|config| {
-        config.numAttrs == 0 && route::is_native_at_sight(&outline(function, config))
+        config.numAttrs == 0 && route::is_native_at_sight(&outline(function, config, call.per_thread))
     })) {
         // SAFETY: the condition has just held.
         unsafe { route::launch_natively(call.forward) }
@@ -66,21 +64,27 @@ hooks! {
         parameters: *mut *mut c_void,
     ) {
         let (grid, block) = ([grid_x, grid_y, grid_z], [block_x, block_y, block_z]);
-        route::launch_with_attributes(&Outline { function, grid, block, stream }, call.forward)
+        route::launch_with_attributes(&Outline { function, grid, block, stream: named(stream, call.per_thread) }, call.forward)
     }
 
     fn cuGraphLaunch | cuGraphLaunch_ptsz (call; graph: *mut c_void, stream: Stream) {
-        route::launch_graph(stream, call.forward)
+        route::launch_graph(named(stream, call.per_thread), call.forward)
     }
 }
 
+/// Leaves the legacy stream null.
 #[inline(always)]
-fn outline(function: Function, config: &CUlaunchConfig) -> Outline {
+fn named(stream: Stream, per_thread: bool) -> Stream {
+    if per_thread { stream.or_default(true) } else { stream }
+}
+
+#[inline(always)]
+fn outline(function: Function, config: &CUlaunchConfig, per_thread: bool) -> Outline {
     Outline {
         function,
         grid: [config.gridDimX, config.gridDimY, config.gridDimZ],
         block: [config.blockDimX, config.blockDimY, config.blockDimZ],
-        stream: Stream(config.hStream.addr()),
+        stream: named(Stream(config.hStream.addr()), per_thread),
     }
 }
 /// Whether the launch asks for anything that `cuLaunchKernel` could not.

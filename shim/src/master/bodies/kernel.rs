@@ -32,7 +32,7 @@ pub struct Resident {
     pub variables: Vec<u64>,
     pub max_threads: u32,
     pub max_dynamic_shared_bytes: u32,
-    /// It gives up neither registers nor plain barriers by being a body.
+    /// It gives up neither registers nor the constant cache by being a body.
     pub runs_at_full_speed: bool,
 }
 
@@ -116,7 +116,7 @@ impl Kernel {
                 .min(body.max_threads.unwrap_or(u32::MAX)),
             max_dynamic_shared_bytes: attribute(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)?,
             runs_at_full_speed: attribute(CU_FUNC_ATTRIBUTE_NUM_REGS)? <= MASTER_REGISTERS
-                && !body.uses_barrier,
+                && body.variables.is_empty(),
             body,
         })
     }

@@ -42,8 +42,8 @@ pub fn run(
     let memory = dispatcher.memory;
     let buffers = &memory.host.self_test_values;
     let address = |step: usize| memory.device_address(&buffers[step % 2]);
-    let mut values: [u32; VALUES] = std::array::from_fn(|at| (at as u32).wrapping_mul(0x9e37_79b9));
-    buffers[0].iter().zip(values).for_each(|(cell, value)| cell.store(value, Relaxed));
+    let mut values = Vec::from_iter((0..VALUES as u32).map(|at| at.wrapping_mul(0x9e37_79b9)));
+    buffers[0].iter().zip(&values).for_each(|(cell, &value)| cell.store(value, Relaxed));
 
     let kernel = Resident {
         body,
@@ -64,12 +64,12 @@ pub fn run(
         task.header.width = width;
         task
     }));
-    tasks.push(Task::copy(address(1), address(0), size_of_val(&values)));
+    tasks.push(Task::copy(address(1), address(0), size_of_val(&buffers[0])));
 
     for kind in [run_carried, run_shared] {
         kind(dispatcher, master, &tasks)?;
         values = (0..WIDTHS.len() as u32).fold(values, |values, salt| expected(&values, salt));
-        if !buffers[1].iter().map(|cell| cell.load(Relaxed)).eq(values) {
+        if !buffers[1].iter().map(|cell| cell.load(Relaxed)).eq(values.iter().copied()) {
             return Err(Failure::Wrong("its results were wrong"));
         }
     }

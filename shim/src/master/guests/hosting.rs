@@ -17,6 +17,7 @@ use crate::master::policy::sizing::{Size, Sizing};
 use crate::master::site::Site;
 use crate::master::spin::spin_until;
 use crate::master::switch;
+use crate::master::waiting::suspect_lingering;
 use crate::tracked::lock;
 use crate::tracked::streams::StreamId;
 use crate::tracked::threads::Thread;
@@ -127,7 +128,7 @@ impl Dispatcher {
         if is_successor {
             spin_until(switch::backpressure(), has_ended);
         }
-        site.await_for_guest(|_| {
+        site.await_within_allowance(|_| {
             (has_ended() && first.handle.is_idle() != Ok(false)).then_some(())
         })
         .ok_or(NativeReason::Busy)?;
@@ -137,18 +138,19 @@ impl Dispatcher {
         let opener = Opener::begin(thread);
         let (size, arguments) = self.hosting.enrol(thread, site, self.memory, stream, priority);
         self.latest = Latest::Shared;
+        suspect_lingering();
         opener.announce(&self.seat, Open::Shared);
         // Calls that enter from here on seal the master. Those that were inside must have left before
         // a stream is asked whether it is idle, and one of them may have wiped the announcement.
         let epoch = site
-            .await_for_guest(|_| {
+            .await_within_allowance(|_| {
                 if guests.is_open() { opener.epoch_if_alone().map(Some) } else { Some(None) }
             })
             .flatten()
             .filter(|_| self.seat.is_announced() && guests.is_open() && switch::is_on());
-        let cleared = epoch
-            .ok_or(NativeReason::Busy)
-            .and_then(|epoch| self.check_obstacles(thread, stream).map(|()| epoch));
+        let cleared = epoch.ok_or(NativeReason::Busy).and_then(|epoch| {
+            self.check_obstacles(thread, StreamId::new(stream, thread)).map(|()| epoch)
+        });
 
         // No guest may join, and so none be made to wait for the end, before the end is recorded.
         let launched = guests.with_roster(thread, |roster| {

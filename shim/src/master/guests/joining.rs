@@ -21,7 +21,7 @@ impl Guests {
     /// Gives the stream's lane, after a bounded wait for it to be able to join.
     #[cold]
     pub fn join(&self, site: &Site, thread: &Thread, stream: StreamId) -> Result<usize, Refusal> {
-        let joined = site.await_for_guest(|spent| {
+        let joined = site.await_within_allowance(|spent| {
             // Once one block runs, the others start at once or not until SMs come free.
             let gives_up_on_lanes = spent >= switch::join_terms().least;
             let joined = self.with_open_roster(thread, |it| {

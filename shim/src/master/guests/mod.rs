@@ -33,7 +33,7 @@ use crate::tracked::threads::Thread;
 pub struct Guests {
     /// Read on every task, and written only when a residency opens or is sealed. It is a hint.
     is_open: OwnLine<AtomicBool>,
-    lanes: [OwnLine<Mutex<Option<Guest>>>; GUEST_LANES],
+    lanes: Box<[OwnLine<Mutex<Option<Guest>>>; GUEST_LANES]>,
     roster: Mutex<Option<Roster>>,
     /// The serial of the thread that has the roster, which an exit from a signal handler must not
     /// wait for.
@@ -83,7 +83,7 @@ impl Default for Guests {
     fn default() -> Self {
         Self {
             is_open: OwnLine::default(),
-            lanes: std::array::from_fn(|_| OwnLine::default()),
+            lanes: super::boxed_array(),
             roster: Mutex::default(),
             roster_holder: AtomicU64::default(),
         }

@@ -10,6 +10,8 @@ use warpshim_kernels::{LONG_NANOSECONDS, SLOW_NANOSECONDS, Timing};
 const QUICK_NANOSECONDS: u32 = 3_000;
 /// Up to this long, a task among many streams is worth running on one SM.
 const BRIEF_NANOSECONDS: u32 = 10_000;
+/// The driver would run in one round what takes the master several, and so save more than a launch.
+const LONG_IN_ROUNDS_NANOSECONDS: u32 = 6_000;
 
 const ASK_EVERY: u32 = 16;
 /// Tasks that may be queued before the first timing is back.
@@ -28,6 +30,25 @@ enum Stage {
     KeptSpread,
     /// Beside a task this long, a native launch costs next to nothing.
     Long,
+}
+
+/// What a launch asks of the master.
+#[derive(Clone, Copy, Debug)]
+pub struct Demand {
+    pub threads: u32,
+    pub blocks: u32,
+    /// On one block of the master, of which there are `crew`.
+    pub blocks_at_once: u32,
+    pub crew: u32,
+    /// It loses nothing on the master however long it runs.
+    pub may_run_long: bool,
+}
+
+impl Demand {
+    fn long_nanoseconds(&self) -> u32 {
+        let needs_rounds = self.blocks > self.crew * self.blocks_at_once;
+        if needs_rounds { LONG_IN_ROUNDS_NANOSECONDS } else { LONG_NANOSECONDS }
+    }
 }
 
 /// The master's latest word on a kernel.
@@ -62,23 +83,20 @@ pub struct Spread {
 }
 
 impl Spread {
-    /// Plans a task of `threads` that could use `widest` blocks of the master. `may_run_long` says
-    /// that it loses nothing there however long it runs.
     #[inline]
     pub fn plan(
         &mut self,
         reports: impl FnOnce() -> Reports,
-        threads: u32,
-        widest: u16,
-        may_run_long: bool,
+        demand: Demand,
     ) -> Result<Plan, NativeReason> {
+        let Demand { threads, may_run_long, .. } = demand;
         if threads / 2 >= self.threads && self.stage != Stage::Long {
             self.threads = threads;
             self.begin(Stage::Untimed);
         }
         // The master writes them, so reading them misses the cache.
         if self.stage == Stage::Untimed || self.launches.is_multiple_of(ASK_EVERY) {
-            self.learn(reports());
+            self.learn(reports(), demand.long_nanoseconds());
         }
         self.launches = self.launches.wrapping_add(1);
         let is_due = self.launches > FIRST_RETRY << self.trials;
@@ -99,7 +117,11 @@ impl Spread {
             self.asked = self.asked.checked_add(1).unwrap_or(1);
         }
         Ok(Plan {
-            width: if self.stage == Stage::Alone { 1 } else { widest },
+            width: if self.stage == Stage::Alone {
+                1
+            } else {
+                demand.blocks.min(demand.crew) as u16
+            },
             timed: if asks { self.asked } else { 0 },
         })
     }
@@ -120,7 +142,7 @@ impl Spread {
     }
 
     /// Judges the spell that ended with the last timing that was asked for, by its slowest task.
-    fn learn(&mut self, reports: Reports) {
+    fn learn(&mut self, reports: Reports, long_nanoseconds: u32) {
         let since_stale = |serial: u16| serial.wrapping_sub(self.stale);
         let is_fresh = (1..=since_stale(self.asked)).contains(&since_stale(reports.asked.serial));
         if reports.asked == self.seen.asked || self.stage == Stage::Untimed && !is_fresh {
@@ -132,7 +154,7 @@ impl Spread {
             slow.fold(reports.asked, |a, b| if b.nanoseconds > a.nanoseconds { b } else { a });
         self.worst_nanoseconds = worst.nanoseconds;
 
-        let is_long = worst.nanoseconds > LONG_NANOSECONDS;
+        let is_long = worst.nanoseconds > long_nanoseconds;
         let is_slow = match self.stage {
             // Tasks queued before the change still come back spread.
             Stage::Alone => is_long || worst.width == 1 && worst.nanoseconds > SLOW_NANOSECONDS,

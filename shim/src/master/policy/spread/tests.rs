@@ -1,6 +1,7 @@
 use super::*;
 
-const WIDEST: u16 = 16;
+const DEMAND: Demand =
+    Demand { threads: 256, blocks: 32, blocks_at_once: 2, crew: 16, may_run_long: false };
 
 /// Threads, and nanoseconds alone and spread.
 type Work = (u32, u32, u32);
@@ -13,6 +14,7 @@ struct Bench {
     spread: Spread,
     reports: Reports,
     may_run_long: bool,
+    extra_blocks: u32,
     clock: u16,
 }
 
@@ -21,7 +23,10 @@ impl Bench {
     fn launch(&mut self, launches: u32, works: &[Work]) -> [u32; 3] {
         let mut counts = [0; 3];
         for &(threads, alone, spread) in works.iter().cycle().take(launches as usize) {
-            let plan = self.spread.plan(|| self.reports, threads, WIDEST, self.may_run_long);
+            let Self { may_run_long, extra_blocks, .. } = *self;
+            let demand =
+                Demand { threads, may_run_long, blocks: DEMAND.blocks + extra_blocks, ..DEMAND };
+            let plan = self.spread.plan(|| self.reports, demand);
             counts[plan.map_or(2, |plan| usize::from(plan.width > 1))] += 1;
             let Ok(Plan { width, timed }) = plan else { continue };
 
@@ -59,6 +64,13 @@ fn a_long_kernel_goes_back_to_the_driver_unless_it_loses_nothing() {
 }
 
 #[test]
+fn a_kernel_that_needs_several_rounds_goes_back_much_sooner() {
+    let medium = [(256, 300_000, 20_000)];
+    assert_eq!(Bench::default().launch(1_000, &medium), [0, 1_000, 0]);
+    assert_eq!(Bench { extra_blocks: 1, ..Bench::default() }.launch(1_000, &medium), [0, 1, 999]);
+}
+
+#[test]
 fn verdicts_follow_a_kernel_whose_work_changes() {
     let mut bench = Bench::default();
     bench.launch(1_000, &[TINY]);
@@ -93,6 +105,6 @@ fn one_slow_task_changes_nothing() {
 #[test]
 fn few_tasks_are_queued_before_the_first_timing() {
     let mut spread = Spread::default();
-    let queued = (0..1_000).flat_map(|_| spread.plan(Reports::default, 256, WIDEST, false)).count();
+    let queued = (0..1_000).flat_map(|_| spread.plan(Reports::default, DEMAND)).count();
     assert_eq!(queued, MOST_UNTIMED as usize);
 }
