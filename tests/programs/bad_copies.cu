@@ -1,11 +1,6 @@
 // A copy that the driver would refuse gets its answer, also where a like copy was a task just before.
 #include "regions.h"
 
-static void print_refusal(const char *label, CUresult status) {
-    if (status == CUDA_SUCCESS) FAIL("%s succeeded", label);
-    printf("%s %d\n", label, status);
-}
-
 // A size that ends on a page, so that no driver's rounding hides an overrun.
 constexpr size_t SIZE = 2 << 20;
 

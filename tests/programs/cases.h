@@ -54,6 +54,12 @@ __host__ __device__ inline unsigned mix(unsigned state, unsigned value) {
     return state ^ (state >> 15);
 }
 
+// Work that takes as long as it is told to.
+__host__ __device__ inline unsigned ground(unsigned word, unsigned turns) {
+    for (unsigned turn = 0; turn < turns; turn++) word = mix(word, turn);
+    return word;
+}
+
 // `count` words that depend only on `seed`.
 inline Words noise(size_t count, unsigned seed = 1) {
     Words words(count);
@@ -130,6 +136,12 @@ inline void require_equal(const char *label, const Words &got, const Words &want
 inline void verify(const char *label, const Words &got, const Words &wanted) {
     require_equal(label, got, wanted);
     print_digest(label, got);
+}
+
+// Some codes differ between CUDA's versions, so a refusal is printed for comparison.
+inline void print_refusal(const char *label, int status) {
+    if (status == 0) FAIL("%s succeeded", label);
+    printf("%s %d\n", label, status);
 }
 
 int main(int count, char **arguments) {

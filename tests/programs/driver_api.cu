@@ -137,8 +137,7 @@ CASE(a_launch_in_the_wrong_context_gets_the_drivers_error,
     for (CUcontext wrong : {other, CUcontext()}) {
         OK(cuCtxSetCurrent(wrong));
         const CUresult status = cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, nullptr, scaled.parameters, nullptr);
-        CHECK(status != CUDA_SUCCESS);
-        printf("refused with %d\n", status);
+        print_refusal("the wrong context", status);
     }
     OK(cuCtxSetCurrent(primary));
     scaled.verify();

@@ -231,11 +231,6 @@ CASE(each_task_runs_once_while_shared_masters_keep_closing,
     party.flush_and_verify();
 }
 
-__host__ __device__ unsigned ground(unsigned word, unsigned turns) {
-    for (unsigned turn = 0; turn < turns; turn++) word = mix(word, turn);
-    return word;
-}
-
 __global__ void grind(volatile unsigned *word, unsigned turns) { *word = ground(turns, turns); }
 
 // CUDA does not promise that one stream overtakes another, so whether it did goes to stderr.

@@ -5,12 +5,6 @@
 #include "handles.h"
 #include "threads.h"
 
-// Codes for a bad launch differ between CUDA's versions, so they are printed for comparison.
-static void print_error(const char *label, cudaError_t error) {
-    if (error == cudaSuccess) FAIL("%s succeeded", label);
-    printf("%s %d\n", label, error);
-}
-
 __global__ void __launch_bounds__(128) count_blocks(unsigned *count) {
     __shared__ unsigned tile[1024];
     tile[threadIdx.x] = 1;
@@ -27,7 +21,7 @@ CASE(bad_launches_give_the_drivers_error,
     const auto refused = [&](const char *label, dim3 grid, dim3 block, size_t shared = 0) {
         chain.launch(2);
         stir<<<grid, block, shared>>>(count, count, 1, 0);
-        print_error(label, cudaGetLastError());
+        print_refusal(label, cudaGetLastError());
     };
     refused("2048 threads", 1, 2048);
     refused("2048 threads in two dimensions", 1, {64, 32});
@@ -38,9 +32,9 @@ CASE(bad_launches_give_the_drivers_error,
     refused("a thread count that wraps to zero", {65536, 65536}, 1);
     refused("too much shared memory", 1, 32, 1 << 20);
     count_blocks<<<1, 129>>>(count);
-    print_error("beyond the launch bounds", cudaGetLastError());
+    print_refusal("beyond the launch bounds", cudaGetLastError());
     count_blocks<<<1, 128, 45 << 10>>>(count);
-    print_error("too much static and dynamic shared memory", cudaGetLastError());
+    print_refusal("too much static and dynamic shared memory", cudaGetLastError());
     chain.verify("chain");
     verify("count", count.read(), {1});
 }
@@ -50,7 +44,7 @@ CASE(a_lowered_shared_memory_limit_holds_for_tasks, resident(2).native("invalid"
     count_blocks<<<1, 32, 8192>>>(count);
     OK(cudaFuncSetAttribute(count_blocks, cudaFuncAttributeMaxDynamicSharedMemorySize, 4096));
     count_blocks<<<1, 32, 8192>>>(count);
-    print_error("above the new limit", cudaGetLastError());
+    print_refusal("above the new limit", cudaGetLastError());
     count_blocks<<<1, 32, 4096>>>(count);
     verify("count", count.read(), {2});
 }
@@ -87,7 +81,7 @@ template <class Wait> static void fault(cudaError_t wanted, intptr_t offset, boo
     cudaGetLastError();
     store_or_trap<<<1, 1, 0, stream>>>(word, false);
     RETURNS(wanted, cudaGetLastError());
-    print_error("afterwards", cudaDeviceSynchronize());
+    print_refusal("afterwards", cudaDeviceSynchronize());
 }
 
 constexpr intptr_t FAR_AWAY = intptr_t(1) << 44;

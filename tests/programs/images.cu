@@ -88,8 +88,7 @@ CASE(damaged_images_get_the_drivers_answer, resident(5)) {
         CUfunction function;
         CUresult status = cuModuleLoadData(&module, image.c_str());
         if (status == CUDA_SUCCESS) status = cuModuleGetFunction(&function, module, "scale");
-        CHECK(status != CUDA_SUCCESS);
-        printf("refused with %d\n", status);
+        print_refusal("a damaged image", status);
     }
     check(scale_in(load_module(ptx)));
 }

@@ -74,11 +74,6 @@ CASE(a_program_that_only_copies_goes_resident, by_default().at_least("copies.res
     verify("target", target.read(), source.read());
 }
 
-__host__ __device__ unsigned ground(unsigned word, unsigned turns) {
-    for (unsigned turn = 0; turn < turns; turn++) word = mix(word, turn);
-    return word;
-}
-
 // One block does the work, but the launch alone does not tell that.
 __global__ void grind(unsigned *words, unsigned turns) {
     words[blockIdx.x] = ground(blockIdx.x, blockIdx.x == 0 ? turns : 0);
