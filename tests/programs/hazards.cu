@@ -84,6 +84,21 @@ template <class Wait> static void fault(cudaError_t wanted, intptr_t offset, boo
     print_refusal("afterwards", cudaDeviceSynchronize());
 }
 
+__global__ void pass_through_dynamic_shared(unsigned *words) {
+    extern __shared__ unsigned dynamic[];
+    dynamic[threadIdx.x] = threadIdx.x;
+    __syncthreads();
+    words[threadIdx.x] = dynamic[blockDim.x - 1 - threadIdx.x];
+}
+
+CASE(forgotten_dynamic_shared_memory_gets_the_drivers_answer,
+     resident(1).may_be_native_for_any_reason().at_most("launches.resident", 1)) {
+    const Buffer<> &words = *new Buffer<>(512);
+    pass_through_dynamic_shared<<<4, 512, 2048>>>(words);
+    pass_through_dynamic_shared<<<4, 512>>>(words);
+    printf("without it %d\n", cudaDeviceSynchronize());
+}
+
 constexpr intptr_t FAR_AWAY = intptr_t(1) << 44;
 
 static Expectation faulted() { return resident(2).may_be_native("faulted").at_most("launches.resident", 2); }

@@ -70,6 +70,23 @@ CASE(images_overwritten_right_after_loading, resident(20)) {
     }
 }
 
+// Both lie in the program's own file, as nvcc's do, but these may be written.
+CASE(a_fatbin_and_its_wrapper_in_static_buffers_that_are_reused, resident(5)) {
+    static struct {
+        int magic = 0x466243b1, version = 1;
+        const void *fatbin, *unused;
+    } wrapper;
+    alignas(8) static char buffer[1 << 16];
+    const std::string image = scale_fatbin();
+    CHECK(image.size() <= sizeof buffer);
+    wrapper.fatbin = memcpy(buffer, image.data(), image.size());
+    use_primary_context();
+    CUmodule module;
+    OK(cuModuleLoadData(&module, &wrapper));
+    memset(buffer, 0, sizeof buffer);
+    check(scale_in(module));
+}
+
 CASE(damaged_images_get_the_drivers_answer, resident(5)) {
     use_primary_context();
     const std::string ptx = scale_ptx();

@@ -79,21 +79,27 @@ __global__ void grind(unsigned *words, unsigned turns) {
     words[blockIdx.x] = ground(blockIdx.x, blockIdx.x == 0 ? turns : 0);
 }
 
-CASE(a_kernel_that_turns_long_returns_to_the_driver,
-     by_default().at_least("launches.resident", 1).native("long-kernel", 20)) {
+// Each long launch comes after `short_launches` short ones of the same kernel.
+static void turn_long(int short_launches) {
     constexpr unsigned BLOCKS = 128, TURNS = 10000;
     Buffer<> words(BLOCKS);
     warm_up([&] {
         for (int launch = 0; launch < 100; launch++) grind<<<1, 1>>>(words, 1);
     });
-    for (int launch = 0; launch < 200; launch++) {
+    for (int round = 0; round < 100; round++) {
+        for (int launch = 0; launch < short_launches; launch++) grind<<<1, 1>>>(words, 1);
         grind<<<BLOCKS, 1>>>(words, TURNS);
-        if (launch % 10 == 9) OK(cudaStreamSynchronize(nullptr));
+        if (round % 10 == 9) OK(cudaStreamSynchronize(nullptr));
     }
     Words wanted(BLOCKS);
     for (unsigned block = 0; block < BLOCKS; block++) wanted[block] = ground(block, block == 0 ? TURNS : 0);
     verify("ground", words.read(), wanted);
 }
+
+static Expectation demoted() { return by_default().at_least("launches.resident", 1).native("long-kernel", 20); }
+
+CASE(a_kernel_that_turns_long_returns_to_the_driver, demoted()) { turn_long(0); }
+CASE(short_launches_do_not_hide_a_kernels_long_ones, demoted()) { turn_long(7); }
 
 static Expectation seldom_idle(long launches) { return resident(launches).env("WARPSHIM_IDLE_MICROSECONDS", "100000"); }
 

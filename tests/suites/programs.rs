@@ -47,6 +47,7 @@ builds! {
     copies_and_fills_run_as_tasks: "copies",
     bad_copies_get_the_drivers_answer: "bad-copies",
     errors_are_the_drivers_and_nothing_hangs: "hazards",
+    the_program_keeps_its_sms_stack_and_cancellation: "hospitality",
     things_may_end_with_tasks_in_flight: "lifetime",
     the_master_opens_only_where_it_pays: "policy",
 }
