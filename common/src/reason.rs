@@ -83,7 +83,9 @@ impl NativeReason {
     /// The change to the build, where there is one, that removes this obstacle.
     pub const fn remedy(self) -> Option<&'static str> {
         Some(match self {
-            Self::NoPtx => "build with -arch=sm_XX, which keeps the PTX, and without -rdc or -dlto",
+            Self::NoPtx => {
+                "build with -arch=sm_XX or -lineinfo, which keep the PTX, and without -rdc or -dlto"
+            }
             Self::PtxMismatch => {
                 "add -gencode arch=compute_XX,code=[sm_XX,compute_XX] for this GPU"
             }

@@ -19,7 +19,7 @@ mod rewrite;
 pub mod syntax;
 
 pub use body::{Body, Param};
-pub use image::{Image, Memory, Options, Source};
+pub use image::{Compilation, Fmad, Image, Memory, Options, Source};
 pub use ineligible::Ineligible;
 pub use link::link;
 pub use passes::Assemble;

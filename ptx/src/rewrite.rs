@@ -2,7 +2,7 @@
 
 use crate::analysis::{Analysis, Fusion};
 use crate::body::{Body, target_of};
-use crate::image::Options;
+use crate::image::{Fmad, Options};
 use crate::ineligible::Result;
 use crate::kernel::Kernel;
 use crate::passes::*;
@@ -15,13 +15,13 @@ use crate::syntax::{Function, Module, Version};
 pub fn rewrite(
     module: &Module,
     kernel: &str,
-    options: Options,
+    options: &Options,
     newest: Version,
     assemble: Assemble,
 ) -> Result<Body> {
     let kernel = extract_kernel(module, kernel)?;
     let unfused = lower(&pin_floats(&kernel, Fusion::Never)?)?;
-    if !options.fuse_floats || !has_loose_floats(&kernel) {
+    if options.fmad == Fmad::Off || !has_loose_floats(&kernel) {
         return Ok(unfused);
     }
     lower(&confirm_floats(&kernel, options, newest, assemble)?)

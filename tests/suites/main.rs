@@ -1,6 +1,7 @@
 //! Every end-to-end suite, in one binary so that it is linked once.
 
 mod assemble;
+mod clients;
 mod command;
 mod explain;
 mod harness;

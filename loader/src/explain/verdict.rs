@@ -31,7 +31,7 @@ pub fn judge(image: &ImageBytes, sm: u32, ptxas: Option<&Ptxas>) -> Result<Vec<(
     let mut verdicts = Vec::new();
     for kernel in module.kernels() {
         verdicts
-            .push((kernel.name.clone(), judge_kernel(&module, &kernel.name, options, sm, ptxas)?));
+            .push((kernel.name.clone(), judge_kernel(&module, &kernel.name, &options, sm, ptxas)?));
     }
     if let Some(ptxas) = ptxas {
         check_masters(&mut verdicts, ptxas)?;
@@ -42,7 +42,7 @@ pub fn judge(image: &ImageBytes, sm: u32, ptxas: Option<&Ptxas>) -> Result<Vec<(
 fn judge_kernel(
     module: &Module,
     kernel: &str,
-    options: Options,
+    options: &Options,
     sm: u32,
     ptxas: Option<&Ptxas>,
 ) -> Result<Verdict> {

@@ -6,7 +6,8 @@ use object::LittleEndian;
 use object::elf::FileHeader64;
 use object::read::elf::{FileHeader, SectionHeader, SectionTable, Sym};
 
-use super::memory::number;
+use super::memory::{Memory, number, read_array, read_bytes};
+use super::shipped::{FloatCounts, Shipped};
 use crate::ineligible::{Ineligible, Result};
 
 type Header = FileHeader64<LittleEndian>;
@@ -16,6 +17,7 @@ pub const MAGIC: [u8; 4] = object::elf::ELFMAG;
 const ABI_WITH_NOTES: u8 = 8;
 /// Marks a kernel in a symbol's `st_other`.
 const ENTRY_SYMBOL: u8 = 0x10;
+const PROGRAM_BITS: u64 = object::elf::SHT_PROGBITS as u64;
 /// Three words and "NVIDIA Corp".
 const NOTE_HEADER_BYTES: usize = 24;
 
@@ -52,11 +54,45 @@ impl<'a> Cubin<'a> {
 
     /// The assembler's options, which only newer cubins record.
     pub fn options(&self) -> Option<String> {
-        // Six words, the last of which points into the strings that follow them.
-        let (words, strings) = self.note(".note.nv.tkinfo")?.split_at_checked(24)?;
-        let options =
-            strings.get(number(&words[20..]) as usize..)?.split(|&byte| byte == 0).next()?;
-        Some(String::from_utf8_lossy(options).into_owned())
+        let (mut notes, mut found) = (self.section(".note.nv.tkinfo")?, None::<String>);
+        // Each tool that had a hand in the cubin leaves a note: six words, then the strings that
+        // they point into.
+        while let Some((header, rest)) = notes.split_at_checked(NOTE_HEADER_BYTES) {
+            let (note, rest) = rest.split_at_checked(number(&header[4..8]) as usize)?;
+            let (words, strings) = note.split_at_checked(24)?;
+            let string = |word: usize| {
+                let start = number(&words[4 * word..][..4]) as usize;
+                strings.get(start..)?.split(|&byte| byte == 0).next().map(String::from_utf8_lossy)
+            };
+            if string(2)?.starts_with("ptxas") {
+                found.get_or_insert_default().extend([&string(5)?, " "]);
+            }
+            notes = rest;
+        }
+        found
+    }
+
+    /// What `-lineinfo` leaves of the source. A linker numbers these sections, and then none is
+    /// certain to be the whole module.
+    pub fn embedded_ptx(&self) -> Option<Vec<u8>> {
+        let lines = self.section(".nv_debug_ptx_txt")?;
+        Some(lines.iter().map(|&byte| if byte == 0 { b'\n' } else { byte }).collect())
+    }
+
+    /// For each function that has a section of its own.
+    pub fn shipped(&self) -> Shipped {
+        let counts =
+            |(name, text)| (String::from_utf8_lossy(name).into_owned(), FloatCounts::of([text]));
+        self.texts().into_iter().map(counts).collect()
+    }
+
+    pub fn float_counts(&self) -> FloatCounts {
+        FloatCounts::of(self.texts().into_iter().map(|(_, text)| text))
+    }
+
+    fn texts(&self) -> Vec<(&'a [u8], &'a [u8])> {
+        let sections = self.machine_code().into_iter().flatten();
+        sections.filter_map(|(name, text)| Some((name.strip_prefix(b".text.")?, text))).collect()
     }
 
     pub fn kernels(&self) -> Result<Vec<String>> {
@@ -74,9 +110,13 @@ impl<'a> Cubin<'a> {
             .collect()
     }
 
-    fn note(&self, name: &str) -> Option<&'a [u8]> {
+    fn section(&self, name: &str) -> Option<&'a [u8]> {
         let (_, section) = self.sections.section_by_name(LittleEndian, name.as_bytes())?;
-        section.data(LittleEndian, self.bytes).ok()?.get(NOTE_HEADER_BYTES..)
+        section.data(LittleEndian, self.bytes).ok()
+    }
+
+    fn note(&self, name: &str) -> Option<&'a [u8]> {
+        self.section(name)?.get(NOTE_HEADER_BYTES..)
     }
 
     /// Instructions and constant banks, by section name.
@@ -90,6 +130,23 @@ impl<'a> Cubin<'a> {
         }
         Some(code)
     }
+}
+
+/// Copies the cubin at `address`, without any padding that follows it.
+pub fn read(memory: &dyn Memory, address: u64) -> Result<Vec<u8>> {
+    let header: [u8; 64] = read_array(memory, address)?;
+    let table = |offset: usize, entry: usize| {
+        let [entry_bytes, entries] = [entry, entry + 2].map(|at| number(&header[at..at + 2]));
+        let start = number(&header[offset..offset + 8]);
+        start..start.saturating_add(entry_bytes * entries)
+    };
+    let (segments, sections) = (table(0x20, 0x36), table(0x28, 0x3A));
+    let table =
+        read_bytes(memory, address.saturating_add(sections.start), sections.end - sections.start)?;
+    let in_file = table.chunks_exact(64).filter(|section| number(&section[4..8]) == PROGRAM_BITS);
+    let ends =
+        in_file.map(|section| number(&section[24..32]).saturating_add(number(&section[32..40])));
+    read_bytes(memory, address, ends.fold(segments.end.max(sections.end), u64::max))
 }
 
 /// Whether both cubins hold `kernel`, and all their instructions and constants are the same.

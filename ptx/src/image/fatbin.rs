@@ -38,6 +38,8 @@ pub struct Entry {
     pub architecture: Architecture,
     /// For PTX, the assembler's options.
     pub options: String,
+    /// Line tables come with the name of their source file.
+    pub has_line_info: bool,
     flags: u64,
     payload_address: u64,
     payload_bytes: u64,
@@ -99,6 +101,7 @@ fn read_entry(memory: &dyn Memory, address: u64) -> Result<(Entry, u64)> {
         kind,
         architecture: Architecture { sm: number(&header[28..32]) as u32, reach },
         options,
+        has_line_info: number(&header[36..40]) != 0,
         flags,
         payload_address: address.saturating_add(header_bytes),
         payload_bytes,

@@ -1,21 +1,27 @@
 //! The assembler options that a module was built with. Each is honoured or keeps it native.
 
+use std::sync::Arc;
+
 use warpshim_common::NativeReason;
 
+use super::shipped::Shipped;
 use crate::ineligible::{Result, refuse};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Options {
-    /// False under `--fmad false`.
-    pub fuse_floats: bool,
+    pub fmad: Fmad,
     /// `-maxrregcount`
     pub max_registers: Option<u32>,
 }
 
-impl Default for Options {
-    fn default() -> Self {
-        Self { fuse_floats: true, max_registers: None }
-    }
+/// Whether the assembler was free to fuse multiplies and adds.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Fmad {
+    #[default]
+    On,
+    Off,
+    /// Only the machine code can tell.
+    Unrecorded(Arc<Shipped>),
 }
 
 /// Switches that only choose diagnostics or line tables.
@@ -42,14 +48,15 @@ const HARMLESS: &[&str] = &[
 impl Options {
     /// Reads a command line of ptxas.
     pub fn parse(command_line: &str) -> Result<Self> {
-        let mut options = Self::default();
+        let (mut options, mut fmad) = (Self::default(), None);
         let mut words = command_line.split([' ', '\t', '=']).filter(|word| !word.is_empty());
         while let Some(word) = words.next() {
             let understood = match word.trim_start_matches('-') {
                 "g" | "device-debug" => return refuse(NativeReason::DebugCode, "built with -G"),
                 "fmad" => {
                     let fuse = words.next().and_then(|value| value.parse::<bool>().ok());
-                    fuse.map(|fuse| options.fuse_floats = fuse).is_some()
+                    // Which of two would win differs between the tools.
+                    fuse.is_some_and(|fuse| *fmad.get_or_insert(fuse) == fuse)
                 }
                 "maxrregcount" => {
                     options.max_registers = words.next().and_then(|value| value.parse().ok());
@@ -63,6 +70,6 @@ impl Options {
                 return refuse(NativeReason::CompilerOptions, format_args!("ptxas {word}"));
             }
         }
-        Ok(options)
+        Ok(Self { fmad: if fmad == Some(false) { Fmad::Off } else { Fmad::On }, ..options })
     }
 }

@@ -1,11 +1,11 @@
 //! Finds the PTX behind the code that the driver would run. Any other PTX in the image may have
 //! taken other `__CUDA_ARCH__` branches.
 
-use warpshim_common::NativeReason::PtxMismatch;
+use warpshim_common::NativeReason::{NoPtx, PtxMismatch};
 
 use super::cubin::Cubin;
 use super::fatbin::{Entry, Kind};
-use super::{Architecture, Form, Image, Kept, Options};
+use super::{Architecture, Fmad, Form, Image, Kept, Options};
 use crate::ineligible::{Ineligible, Result, refuse};
 use crate::syntax::{self, Module};
 
@@ -20,10 +20,19 @@ impl Source {
         Ok(syntax::parse(&self.text)?)
     }
 
-    fn new(text: &[u8], options: &str) -> Result<Self> {
-        let options = Options::parse(options)?;
+    pub(super) fn new(text: &[u8], options: Options) -> Self {
         // Comments may be in any encoding.
-        Ok(Self { text: String::from_utf8_lossy(text).trim_end_matches('\0').to_owned(), options })
+        Self { text: String::from_utf8_lossy(text).trim_end_matches('\0').to_owned(), options }
+    }
+
+    pub(super) fn embedded_in(cubin: &[u8]) -> Result<Self> {
+        let cubin = Cubin::parse(cubin)?;
+        let Some(text) = cubin.embedded_ptx() else { return refuse(NoPtx, "a cubin") };
+        let options = match cubin.options() {
+            Some(recorded) => Options::parse(&recorded)?,
+            None => Options { fmad: Fmad::Unrecorded(cubin.shipped().into()), max_registers: None },
+        };
+        Ok(Self::new(&text, options))
     }
 }
 
@@ -49,7 +58,7 @@ impl Image {
     /// The PTX of what a GPU runs, where `sm` is 90 for compute capability 9.0.
     pub fn select(&self, sm: u32) -> Result<Source> {
         let parts = match &self.0 {
-            Form::Text(text) => return Source::new(text, ""),
+            Form::Single(source) => return Ok(source.clone()),
             Form::Fatbin(parts) => parts,
         };
         if let Some(cubin) = best(parts, Kind::Cubin, |built| built.machine_code_runs_on(sm))? {
@@ -77,20 +86,25 @@ fn best(parts: &[Part], kind: Kind, fits: impl Fn(Architecture) -> bool) -> Resu
 }
 
 fn source_of_cubin(parts: &[Part], (cubin, kept): &Part) -> Result<Source> {
-    let origin = match kept {
-        Kept::Payload(payload) => Origin::of(&cubin.unpack(payload)?),
-        Kept::Origin(origin) => origin.clone(),
-        Kept::Nothing => Origin::default(),
+    let (origin, bytes) = match kept {
+        Kept::Payload(payload) => {
+            let bytes = cubin.unpack(payload)?;
+            (Origin::of(&bytes), Some(bytes))
+        }
+        Kept::Origin(origin) => (origin.clone(), None),
+        Kept::Nothing => (Origin::default(), None),
     };
     let built = cubin.architecture;
     let wanted = origin.sm.map(|sm| Architecture { sm, ..built });
-    match best(parts, Kind::Ptx, |ptx| Some(ptx) == wanted)? {
-        Some(ptx) => source(ptx, &origin.options),
-        None => refuse(PtxMismatch, format_args!("the image lacks the PTX of its sm_{built} code")),
+    match (best(parts, Kind::Ptx, |ptx| Some(ptx) == wanted)?, bytes) {
+        (Some(ptx), _) => source(ptx, &origin.options),
+        (None, Some(bytes)) if cubin.has_line_info => Source::embedded_in(&bytes),
+        _ => refuse(PtxMismatch, format_args!("the image lacks the PTX of its sm_{built} code")),
     }
 }
 
 fn source((entry, kept): &Part, more_options: &str) -> Result<Source> {
     let Kept::Payload(payload) = kept else { return Err(Ineligible::unreadable("no payload")) };
-    Source::new(&entry.unpack(payload)?, &format!("{} {more_options}", entry.options))
+    let options = Options::parse(&format!("{} {more_options}", entry.options))?;
+    Ok(Source::new(&entry.unpack(payload)?, options))
 }

@@ -1,13 +1,15 @@
 //! Finds a pinning that the assembler turns into the same machine code as the original entry.
 //! Equal bytes prove equal arithmetic.
 
-use warpshim_common::NativeReason;
+use std::collections::HashMap;
+
+use warpshim_common::NativeReason::{CompileFailed, FloatsUnconfirmed};
 
 use super::pin_floats::pin_floats;
 use crate::analysis::Fusion;
-use crate::image::Options;
-use crate::image::cubin::same_machine_code;
-use crate::ineligible::{Result, refuse};
+use crate::image::cubin::{Cubin, same_machine_code};
+use crate::image::{FloatCounts, Fmad, Options};
+use crate::ineligible::{Ineligible, Result, refuse};
 use crate::kernel::Kernel;
 use crate::syntax::{Attribute, Item, Module, Version};
 
@@ -16,29 +18,56 @@ pub type Assemble<'a> = &'a mut dyn FnMut(&str) -> Option<Vec<u8>>;
 
 pub fn confirm_floats(
     kernel: &Kernel,
-    options: Options,
+    options: &Options,
     newest: Version,
     assemble: Assemble,
 ) -> Result<Kernel> {
     let name = &kernel.entry().name;
-    let Some(native) = assemble(&text(kernel.original.clone(), options, newest)) else {
-        return refuse(NativeReason::CompileFailed, "the kernel does not assemble alone");
+    let mut assembled = HashMap::new();
+    let mut compile = |module: Module| {
+        let cubin = assembled
+            .entry(text(module, options, newest))
+            .or_insert_with_key(|text| assemble(text));
+        cubin
+            .clone()
+            .ok_or_else(|| Ineligible::new(CompileFailed, "the kernel does not assemble alone"))
     };
-    let mut tried = Vec::new();
+    let native = compile(kernel.original.clone())?;
+    if let Fmad::Unrecorded(shipped) = &options.fmad {
+        let unfused = pin_floats(kernel, Fusion::Never)?;
+        if !was_fused(name, shipped.get(name), &native, &compile(unfused.to_module())?)? {
+            return Ok(unfused);
+        }
+    }
     for fusion in [Fusion::WithinBlocks, Fusion::AcrossBlocks, Fusion::Never] {
         let pinned = pin_floats(kernel, fusion)?;
-        let text = text(pinned.to_module(), options, newest);
-        if !tried.contains(&text)
-            && assemble(&text).is_some_and(|own| same_machine_code(&native, &own, name))
-        {
+        if compile(pinned.to_module()).is_ok_and(|own| same_machine_code(&native, &own, name)) {
             return Ok(pinned);
         }
-        tried.push(text);
     }
-    refuse(NativeReason::FloatsUnconfirmed, "no pinning gives the native machine code")
+    refuse(FloatsUnconfirmed, "no pinning gives the native machine code")
 }
 
-fn text(mut module: Module, options: Options, newest: Version) -> String {
+/// The shipped code may be another assembler's, so only its float instructions are compared. They
+/// must fit exactly one of the two ways, unless those are the same.
+fn was_fused(
+    name: &str,
+    shipped: Option<&FloatCounts>,
+    fused: &[u8],
+    unfused: &[u8],
+) -> Result<bool> {
+    let fits = |cubin| Cubin::parse(cubin).is_ok_and(|own| Some(&own.float_counts()) == shipped);
+    match (fits(fused), fits(unfused)) {
+        _ if same_machine_code(fused, unfused, name) => Ok(false),
+        (fused, unfused) if fused != unfused => Ok(fused),
+        _ => refuse(
+            FloatsUnconfirmed,
+            "the cubin does not show whether it was built with --fmad false",
+        ),
+    }
+}
+
+fn text(mut module: Module, options: &Options, newest: Version) -> String {
     module.version = module.version.min(newest);
     for item in &mut module.items {
         // `-maxrregcount` yields to what an entry says itself.

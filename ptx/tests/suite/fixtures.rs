@@ -21,7 +21,7 @@ pub fn module(items: &str, code: &str) -> String {
 /// Rewrites `kernel` with an assembler that confirms the first pinning it is offered.
 pub fn body(text: &str) -> Result<Body, Ineligible> {
     let mut assemble = |_: &str| Some(cubin(75, 75, b"same"));
-    rewrite(&syntax::parse(text)?, "kernel", Options::default(), NEWEST, &mut assemble)
+    rewrite(&syntax::parse(text)?, "kernel", &Options::default(), NEWEST, &mut assemble)
 }
 
 pub fn obstacle(items: &str, code: &str) -> Option<NativeReason> {

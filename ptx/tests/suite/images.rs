@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use warpshim_common::NativeReason::{self, *};
 use warpshim_ptx::image::cubin::same_machine_code;
-use warpshim_ptx::{Image, Memory, Options};
+use warpshim_ptx::{Fmad, Image, Memory, Options};
 
 use crate::fixtures::*;
 
@@ -63,7 +63,7 @@ fn options_are_honoured_or_keep_the_module_native() {
         let image = Image::from_bytes(&fatbin(&[entry(PTX, 75, 0, text, b"")])).unwrap();
         image.select(75).map(|source| source.options).map_err(|ineligible| ineligible.reason)
     };
-    let strict = Options { fuse_floats: false, max_registers: Some(40) };
+    let strict = Options { fmad: Fmad::Off, max_registers: Some(40) };
     assert_eq!(options(" --fmad false -maxrregcount=40 --generate-line-info "), Ok(strict));
     assert_eq!(options("-v -O3 -fmad=true"), Ok(Options::default()));
     assert_eq!(options(" -g --dont-merge-basicblocks"), Err(DebugCode));
@@ -72,6 +72,31 @@ fn options_are_honoured_or_keep_the_module_native() {
     {
         assert_eq!(options(unknown), Err(CompilerOptions), "{unknown}");
     }
+}
+
+#[test]
+fn the_options_of_nvrtc_and_nvjitlink_are_read_as_those_of_ptxas() {
+    let words = |text: &str| text.split(' ').map(String::from).collect::<Vec<_>>();
+    let nvrtc = |text| Options::of_nvrtc(&words(text)).map_err(|why| why.reason);
+    let nvjitlink = |text| Options::of_nvjitlink(&words(text)).map_err(|why| why.reason);
+    let strict = Ok(Options { fmad: Fmad::Off, max_registers: Some(40) });
+
+    assert_eq!(nvrtc("-I/usr/include -DG -ftz=true --std=c++17 -Ofc=0"), Ok(Options::default()));
+    assert_eq!(nvrtc("-Xptxas --fmad=false --maxrregcount=40"), strict);
+    assert_eq!(nvrtc("-G"), Err(DebugCode));
+    assert_eq!(nvrtc("--use_fast_math --fmad=false"), Err(CompilerOptions));
+    assert_eq!(nvrtc("--Ofast-compile=max"), Err(CompilerOptions));
+
+    assert_eq!(nvjitlink("-arch=sm_90 -fma=0 -lineinfo"), Ok(Options::default()));
+    assert_eq!(nvjitlink("-Xptxas=--fmad=false -maxrregcount=40"), strict);
+    assert_eq!(nvjitlink("-lto"), Err(CompilerOptions));
+}
+
+#[test]
+fn a_cubin_is_copied_up_to_its_end_and_no_further() {
+    let bytes = cubin(90, 90, b"code");
+    let padded = [&bytes[..], &[0; 9]].concat();
+    assert_eq!(warpshim_ptx::image::cubin::read(&padded.as_slice(), 0), Ok(bytes));
 }
 
 /// Memory that starts at an address of its own, and counts what is read.

@@ -7,7 +7,7 @@ use std::ffi::{CStr, c_char, c_void};
 use warpshim_common::settings;
 
 use super::guard::guarded;
-use super::{bind, give_up, imports, stubs, swap};
+use super::{bind, compilers, give_up, imports, stubs, swap};
 use crate::driver::Api;
 use crate::driver::linker::{self, Address, Dlsym, Object};
 
@@ -76,6 +76,10 @@ pub fn is_driver_name(name: &CStr) -> bool {
 ///
 /// `handle` is valid for `dlsym`.
 unsafe fn answer(handle: *mut c_void, name: &CStr, caller: Address) -> Option<Answer> {
+    if let Some(function) = compilers::Function::named(name) {
+        // SAFETY: the caller vouches for the handle.
+        return unsafe { function.watch(handle, name) }.map(Answer::Found);
+    }
     if !is_driver_name(name) && !name.to_bytes().starts_with(b"nccl") {
         return None;
     }

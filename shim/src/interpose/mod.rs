@@ -8,6 +8,7 @@
 mod bind;
 mod careful;
 mod class;
+mod compilers;
 mod dlsym;
 mod guard;
 mod hook;

@@ -2,13 +2,18 @@
 
 use std::ffi::{CStr, OsStr, c_void};
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::sync::OnceLock;
+use std::{fs, io};
 
 use cudarc::driver::sys::CUjit_option::{self, *};
 use warpshim_common::NativeReason;
+use warpshim_ptx::image::cubin;
 use warpshim_ptx::image::fatbin::WRAPPER_MAGIC;
 use warpshim_ptx::{Image, Ineligible, Memory};
 
+use super::compilations;
+use super::memory::OwnMemory;
 use crate::driver::linker::{Address, Object};
 
 /// Options of a load that change no result of the kernels.
@@ -45,29 +50,56 @@ impl KeptImage {
     /// Most programs load hundreds of images and launch from few, so this copies only what the
     /// program may free.
     pub fn keep(load: &Load, jit_options: &[u32]) -> Self {
-        let is_neutral = |option: &u32| NEUTRAL_OPTIONS.iter().any(|it| *it as u32 == *option);
-        let read = match (load, jit_options.iter().find(|option| !is_neutral(option))) {
-            (_, Some(option)) => {
-                Err(Ineligible::new(NativeReason::CompilerOptions, format!("JIT option {option}")))
-            }
-            (&Load::Memory { address, is_preserved }, _) => {
+        let read = match (check_jit_options(jit_options), load) {
+            (Err(why), _) => Err(why),
+            (_, &Load::Memory { address, is_preserved }) => {
                 if is_preserved || is_registered_by_the_runtime(address) {
                     return Self { lent_at: address, read: OnceLock::new() };
                 }
-                Image::read(&OwnMemory, address)
+                read_image(&OwnMemory, address)
             }
-            (Load::File(path), _) => std::fs::read(OsStr::from_bytes(path.to_bytes()))
-                .map_err(|cause| Ineligible::new(NativeReason::Unreadable, cause))
-                .and_then(|bytes| Image::from_bytes(&bytes)),
+            (_, Load::File(path)) => {
+                read_file(path).and_then(|bytes| match bytes.starts_with(&cubin::MAGIC) {
+                    true => read_image(&bytes.as_slice(), 0),
+                    false => Image::from_bytes(&bytes),
+                })
+            }
         };
         Self { lent_at: 0, read: OnceLock::from(read) }
     }
 
     /// Once the program has unloaded the image, this may be garbage, but it is safe to ask.
     pub fn get(&self) -> Result<&Image, Ineligible> {
-        let read = self.read.get_or_init(|| Image::read(&OwnMemory, self.lent_at));
+        let read = self.read.get_or_init(|| read_image(&OwnMemory, self.lent_at));
         read.as_ref().map_err(Clone::clone)
     }
+}
+
+pub(super) fn check_jit_options(options: &[u32]) -> Result<(), Ineligible> {
+    let is_neutral = |option: &u32| NEUTRAL_OPTIONS.iter().any(|it| *it as u32 == *option);
+    match options.iter().find(|option| !is_neutral(option)) {
+        Some(option) => {
+            Err(Ineligible::new(NativeReason::CompilerOptions, format!("JIT option {option}")))
+        }
+        None => Ok(()),
+    }
+}
+
+pub(super) fn read_file(path: &CStr) -> Result<Vec<u8>, Ineligible> {
+    let path = Path::new(OsStr::from_bytes(path.to_bytes()));
+    // A pipe has been drained by the driver, and opening it again could wait for ever.
+    let bytes =
+        if path.is_file() { fs::read(path) } else { Err(io::Error::other("not a regular file")) };
+    bytes.map_err(|cause| Ineligible::new(NativeReason::Unreadable, cause))
+}
+
+fn read_image(memory: &dyn Memory, address: u64) -> Result<Image, Ineligible> {
+    let mut magic = [0; 4];
+    if !memory.read(address, &mut magic) || magic != cubin::MAGIC {
+        return Image::read(memory, address);
+    }
+    let cubin = cubin::read(memory, address)?;
+    Image::of_cubin(&cubin, compilations::that_made(&cubin).as_ref())
 }
 
 /// nvcc puts a wrapper and its fatbin in the program's file, and unloads them before they go.
@@ -81,17 +113,4 @@ fn is_registered_by_the_runtime(address: u64) -> bool {
 
 fn is_in_a_loaded_file(address: u64) -> bool {
     Address::new(address as *mut c_void).and_then(Object::holding).is_some()
-}
-
-/// Reads through the kernel, so that a size field that lies gives an error instead of a crash.
-struct OwnMemory;
-
-impl Memory for OwnMemory {
-    fn read(&self, address: u64, buffer: &mut [u8]) -> bool {
-        let into = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
-        let from = libc::iovec { iov_base: address as *mut c_void, iov_len: buffer.len() };
-        // SAFETY: it writes at most the buffer.
-        let read = unsafe { libc::process_vm_readv(libc::getpid(), &into, 1, &from, 1, 0) };
-        usize::try_from(read) == Ok(buffer.len())
-    }
 }

@@ -145,6 +145,15 @@ pub fn write_pageable(to: u64, bytes: &mut [u8]) -> bool {
     transfer(libc::process_vm_writev, bytes, &[piece(to, bytes.len())])
 }
 
+/// Reads through the kernel too, so that a size field that lies gives an error.
+pub(super) struct OwnMemory;
+
+impl warpshim_ptx::Memory for OwnMemory {
+    fn read(&self, address: u64, buffer: &mut [u8]) -> bool {
+        transfer(libc::process_vm_readv, buffer, &[piece(address, buffer.len())])
+    }
+}
+
 fn piece(address: u64, bytes: usize) -> libc::iovec {
     libc::iovec { iov_base: address as *mut c_void, iov_len: bytes }
 }

@@ -4,6 +4,7 @@
 
 pub mod captures;
 pub mod code;
+pub mod compilations;
 pub mod contexts;
 mod counters;
 pub mod events;

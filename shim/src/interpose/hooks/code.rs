@@ -115,14 +115,14 @@ hooks! {
     }
 }
 
-fn on_success(forward: impl FnOnce() -> Status, track: impl FnOnce()) -> Status {
+pub(super) fn on_success(forward: impl FnOnce() -> Status, track: impl FnOnce()) -> Status {
     lifetimes::create(SealReason::Module, forward, track)
 }
 
 /// # Safety
 ///
 /// `first` is null, or points to `count` items.
-unsafe fn list<'a, T>(first: *const T, count: c_uint) -> &'a [T] {
+pub(in crate::interpose) unsafe fn list<'a, T>(first: *const T, count: c_uint) -> &'a [T] {
     // SAFETY: the caller vouches for it.
     if first.is_null() { &[] } else { unsafe { std::slice::from_raw_parts(first, count as usize) } }
 }

@@ -5,8 +5,11 @@ mod contexts;
 mod copies;
 mod events;
 mod launch;
+mod links;
 mod startup;
 mod streams;
+
+pub(super) use code::list;
 
 use super::hook::Hook;
 use crate::driver::Api;
@@ -18,6 +21,7 @@ const FILES: &[&[&[Hook]]] = &[
     copies::HOOKS,
     events::HOOKS,
     launch::HOOKS,
+    links::HOOKS,
     startup::HOOKS,
     streams::HOOKS,
 ];

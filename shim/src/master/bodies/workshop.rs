@@ -60,7 +60,7 @@ impl Workshop {
                 let added = source
                     .as_ref()
                     .map_err(Clone::clone)
-                    .and_then(|(module, options)| self.add(site, kernel, module, *options));
+                    .and_then(|(module, options)| self.add(site, kernel, module, options));
                 added.unwrap_or_else(|why| kernel.refuse(&why));
             }
         }
@@ -71,7 +71,7 @@ impl Workshop {
         if self.builtins.is_empty() {
             let module = syntax::parse(BUILTINS_PTX)?;
             let bodies =
-                Builtin::ALL.map(|it| rewrite(site, &module, it.entry(), Options::default()));
+                Builtin::ALL.map(|it| rewrite(site, &module, it.entry(), &Options::default()));
             self.builtins = bodies.into_iter().collect::<Result<_, _>>()?;
         }
         let cubin = compile(site, &self.builtins, &self.tenants).or_else(|_| {
@@ -87,7 +87,7 @@ impl Workshop {
         site: &Site,
         kernel: &Arc<Kernel>,
         module: &Module,
-        options: Options,
+        options: &Options,
     ) -> Result<(), Ineligible> {
         let is_free = |slot: &u16| self.tenants.iter().all(|tenant| tenant.slot != *slot);
         let slot = (FIRST_SLOT..MAX_BODIES as u16).find(is_free).ok_or_else(|| {
@@ -119,7 +119,7 @@ fn rewrite(
     site: &Site,
     module: &Module,
     name: &str,
-    options: Options,
+    options: &Options,
 ) -> Result<Arc<Body>, Ineligible> {
     let mut assemble = |ptx: &str| assemble(site, ptx, None).ok();
     warpshim_ptx::rewrite(module, name, options, site.gpu.newest_ptx, &mut assemble).map(Arc::new)

@@ -1,0 +1,108 @@
+//! Kernels that are compiled at run time, by the real cuda-bindings, NVRTC, nvJitLink, Triton and
+//! cudarc. Each program prints whether its multiply and add were fused, which options decide.
+
+use std::ffi::OsStr;
+use std::process::Command;
+use std::sync::LazyLock;
+
+use warpshim_tests::{Outcome, Program, Run, Toolchain, root, script, softgpu_libraries};
+
+const LAUNCHES: u64 = 5;
+
+fn stdout_of(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+fn with_compilers(run: Run) -> Run {
+    let directories = [softgpu_libraries(), &Toolchain::Cuda13.libraries()];
+    run.env("LD_LIBRARY_PATH", std::env::join_paths(directories).unwrap())
+}
+
+fn python(arguments: &[impl AsRef<OsStr>]) -> Run {
+    static CLIENTS: LazyLock<String> =
+        LazyLock::new(|| stdout_of(&mut Command::new(script("clients"))));
+    with_compilers(Run::new("python3"))
+        .env("PYTHONPATH", CLIENTS.trim_end())
+        .env("TRITON_CACHE_DIR", concat!(env!("CARGO_TARGET_TMPDIR"), "/triton"))
+        .arg(root().join("tests/programs/clients/compile_and_launch.py"))
+        .args(arguments)
+}
+
+#[track_caller]
+fn on_the_master(run: Run, rounding: &str) -> Outcome {
+    let outcome = run.master("always").succeeds();
+    assert_eq!((outcome.stdout.trim_end(), outcome.report().resident()), (rounding, LAUNCHES));
+    outcome
+}
+
+#[track_caller]
+fn goes_resident(arguments: &[impl AsRef<OsStr>], rounding: &str) {
+    assert_eq!(python(arguments).succeeds().stdout.trim_end(), rounding, "natively");
+    on_the_master(python(arguments), rounding);
+}
+
+/// The software GPU cannot run most of these cubins, so the launch may fail there.
+#[track_caller]
+fn stays_native(arguments: &[impl AsRef<OsStr>], reason: &str) {
+    let outcome = python(arguments).master("always").outcome();
+    assert_eq!(outcome.report().resident(), 0);
+    assert!(outcome.report().native_for(reason) > 0);
+}
+
+#[test]
+fn a_cubin_from_nvrtc_is_matched_to_its_ptx() {
+    // Without line tables the cubin holds no PTX, so only what was seen can have run.
+    on_the_master(python(&["nvrtc", "-arch=sm_90"]), "fused");
+    on_the_master(python(&["nvrtc", "-arch=sm_90", "-Xptxas", "--fmad=false"]), "unfused");
+    goes_resident(&["nvrtc", "-arch=sm_90", "-lineinfo", "--fmad=false"], "unfused");
+    stays_native(&["nvrtc", "-arch=sm_90", "--ptxas-options=-O1"], "compiler-options");
+}
+
+#[test]
+fn a_cubin_from_the_drivers_linker_is_matched_to_its_ptx() {
+    goes_resident(&["driver-link", "CU_JIT_MAX_REGISTERS=40"], "fused");
+    stays_native(&["driver-link", "CU_JIT_OPTIMIZATION_LEVEL=1"], "compiler-options");
+}
+
+#[test]
+fn a_cubin_from_nvjitlink_is_matched_to_its_ptx_if_that_was_the_only_input() {
+    goes_resident(&["nvjitlink", "-arch=sm_90", "-lineinfo"], "fused");
+    on_the_master(python(&["nvjitlink", "-arch=sm_90", "-Xptxas=--fmad=false"]), "unfused");
+    let more = ".version 8.0\n.target sm_90\n.address_size 64\n.visible .func helper() { ret; }";
+    stays_native(&["nvjitlink", "-arch=sm_90", more], "no-ptx");
+}
+
+#[test]
+fn tritons_kernels_go_resident() {
+    goes_resident(&["triton"], "fused");
+    goes_resident(&["triton", "--no-fusion"], "unfused");
+}
+
+#[test]
+fn a_cubin_with_line_tables_gives_its_ptx_and_shows_whether_it_fused() {
+    let built = |toolchain, flags: &[&str]| {
+        let program = Program::new("clients/residual.cu").toolchain(toolchain);
+        let path = program.flags(["-gencode=arch=compute_90,code=sm_90"]).flags(flags).build();
+        ["file".into(), path]
+    };
+    // CUDA 12 records no options in a cubin for this GPU, and the PTX is the same both ways.
+    for toolchain in [Toolchain::Cuda12, Toolchain::Cuda13] {
+        on_the_master(python(&built(toolchain, &["-cubin", "-lineinfo"])), "fused");
+        let unfused = built(toolchain, &["-cubin", "-lineinfo", "-Xptxas=--fmad=false"]);
+        on_the_master(python(&unfused), "unfused");
+    }
+    goes_resident(&built(Toolchain::Cuda13, &["-fatbin", "-lineinfo"]), "fused");
+    stays_native(&built(Toolchain::Cuda13, &["-cubin"]), "no-ptx");
+}
+
+#[test]
+fn cudarcs_kernels_go_resident() {
+    let mut build = Command::new(env!("CARGO"));
+    build.args(["build", "--workspace", "--example", "cudarc_client"]).current_dir(root());
+    stdout_of(&mut build);
+    let program = concat!(env!("CARGO_TARGET_TMPDIR"), "/../debug/examples/cudarc_client");
+    with_compilers(Run::new(program)).succeeds();
+    on_the_master(with_compilers(Run::new(program)), "");
+}
