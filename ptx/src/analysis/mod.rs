@@ -4,11 +4,13 @@ mod dependence;
 mod flow;
 mod loose_floats;
 mod registers;
+mod retry;
 mod sync_point;
 
 pub use flow::Flow;
 pub use loose_floats::{Fusion, Term, fused_terms, is_loose, sign_tests};
-pub use registers::{Registers, destination, read, written};
+pub use registers::{Registers, read, written};
+pub use retry::is_retry;
 pub use sync_point::SyncPoint;
 
 use crate::code::Code;

@@ -68,7 +68,7 @@ impl<'a> Registers<'a> {
     }
 }
 
-pub fn destination(instruction: &Instruction) -> Option<&Operand> {
+fn destination(instruction: &Instruction) -> Option<&Operand> {
     let has_none = match instruction.opcode.as_str() {
         "bra" | "brx" | "nanosleep" => true,
         "bar" | "barrier" => !instruction.has("red"),

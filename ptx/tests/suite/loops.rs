@@ -90,3 +90,14 @@ fn a_compare_and_swap_retry_does_not_wait_but_a_lock_does() {
         "and for a value"
     );
 }
+
+#[test]
+fn a_swap_that_does_not_always_offer_what_it_last_found_may_wait() {
+    let swap =
+        "top: atom.global.cas.b32 %r1, [%rd1], %r2, %r3; setp.eq.u32 %p1, %r1, %r2; @%p1 ret;";
+    let then = |rest: &str| may_wait(&format!("{swap} setp.ge.u32 %p2, %r1, 1; {rest} bra top;"));
+    assert!(!then("mov.u32 %r2, %r1;"));
+    assert!(then("@%p2 bra top; mov.u32 %r2, %r1;"), "a semaphore");
+    assert!(then("@!%p2 mov.u32 %r2, %r1;"), "the same, with a guard");
+    assert!(then("mov.u32 %r2, %r1; xor.b64 %rd1, %rd1, 4;"), "another word each time");
+}
