@@ -26,8 +26,8 @@ static void by_dlsym(char **name) {
     void *driver = start(name[0] ? name[0] : "libcuda.so.1");
     launch(need(driver, "cuLaunchKernel"));
     launch(need(driver, "cuLaunchKernel_ptsz"));
-    copy(need(driver, "cuMemcpyDtoD"));
-    copy(need(driver, "cuMemcpyDtoD_v2_ptds"));
+    copy(need(driver, "cuMemcpyAtoD"));
+    copy(need(driver, "cuMemcpyAtoD_v2_ptds"));
     copy(need(driver, "cuMemsetD8_v2"));
     CHECK(!dlsym(driver, "cuGraphCreate"));
     puts(dlerror());
@@ -40,14 +40,14 @@ static void by_resolver(char **unused) {
         void *function;
         CHECK(resolver("cuLaunchKernel", &function, 12000, flags, NULL) == 0);
         launch(function);
-        CHECK(resolver("cuMemcpyDtoD", &function, 12000, flags, NULL) == 0);
+        CHECK(resolver("cuMemcpyAtoD", &function, 12000, flags, NULL) == 0);
         copy(function);
     }
 }
 
-static void copy_by_version(char **version) { copy(resolve(start_driver(), "cuMemcpyDtoD", atoi(*version), 0)); }
+static void copy_by_version(char **version) { copy(resolve(start_driver(), "cuMemcpyAtoD", atoi(*version), 0)); }
 static void future_launch(char **unused) { launch(resolve(start_driver(), "cuLaunchKernel", MOCK_VERSION, 0)); }
-static void copy_status(char **unused) { printf("%d\n", ((Copy *)need(start_driver(), "cuMemcpyDtoD_v2"))(1, 2, 3)); }
+static void copy_status(char **unused) { printf("%d\n", ((Copy *)need(start_driver(), "cuMemcpyAtoD_v2"))(1, 2, 3)); }
 
 static void owners(char **unused) {
     void *driver = start_driver();
@@ -78,7 +78,7 @@ static int nest_and_unwind(void) {
     static int depth;
     void *driver = start_driver(), *frames[64];
     if (++depth < 3) return ((CallBack *)need(driver, "cuFutureCallBack"))(nest_and_unwind);
-    copy(need(driver, "cuMemcpyDtoD_v2"));
+    copy(need(driver, "cuMemcpyAtoD_v2"));
     int count = backtrace(frames, COUNT(frames)), reached_main = 0;
     for (int i = 0; i < count; i++) {
         Dl_info info;
@@ -92,7 +92,7 @@ static void nested_calls(char **unused) { CHECK(nest_and_unwind() == 2); }
 
 static void error_number(char **unused) {
     void *driver = start_driver();
-    Copy *careful = need(driver, "cuMemcpyDtoD_v2");
+    Copy *careful = need(driver, "cuMemcpyAtoD_v2");
     Launch *hooked = need(driver, "cuLaunchKernel");
     errno = EDOM;
     copy(careful);
@@ -150,7 +150,7 @@ static void layers(char **unused) { on_eight_threads(through_layers); }
 
 static void *start_and_copy(void *unused) {
     void *driver = start_driver();
-    for (int i = 0; i < 100; i++) copy(need(driver, i % 2 ? "cuMemcpyFuture" : "cuMemcpyDtoD_v2"));
+    for (int i = 0; i < 100; i++) copy(need(driver, i % 2 ? "cuMemcpyFuture" : "cuMemcpyAtoD_v2"));
     return NULL;
 }
 
@@ -202,7 +202,7 @@ static void in_child(void (*run)(void)) {
 }
 
 static void do_nothing(void) {}
-static void copy_once(void) { copy(need(start_driver(), "cuMemcpyDtoD_v2")); }
+static void copy_once(void) { copy(need(start_driver(), "cuMemcpyAtoD_v2")); }
 static void become_client(void) { execl("/proc/self/exe", "client", "by_dlsym", NULL); }
 
 static void children(char **unused) {

@@ -8,14 +8,14 @@ static void driver(char **unused) {
     CHECK(cuInit(0) == 0);
     CHECK(cuLaunchKernel(1, 2, 3, 4, 5, 6, 7, 8, 9, (void **)10, (void **)11) == 0);
     CHECK(cuLaunchKernel_ptsz(1, 2, 3, 4, 5, 6, 7, 8, 9, NULL, NULL) == 0);
-    CHECK(cuMemcpyDtoD_v2(1, 2, 3) == 0);
+    CHECK(cuMemcpyAtoD_v2(1, 2, 3) == 0);
 }
 
 static void global_lookups(char **unused) {
     CHECK(cuInit(0) == 0);
     void *scopes[] = {RTLD_DEFAULT, RTLD_NEXT, open_library(NULL, RTLD_LOCAL)};
     for (size_t i = 0; i < COUNT(scopes); i++) {
-        CHECK(need(scopes[i], "cuMemcpyDtoD_v2") == cuMemcpyDtoD_v2);
+        CHECK(need(scopes[i], "cuMemcpyAtoD_v2") == cuMemcpyAtoD_v2);
         CHECK(((Copy *)need(scopes[i], "cuMemcpyFuture"))(1, 2, 3) == 0);
         // Real drivers have this function, and the mock does not.
         CHECK(!dlsym(scopes[i], "cuGraphCreate") && strstr(dlerror(), "undefined symbol: cuGraphCreate"));

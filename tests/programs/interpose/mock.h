@@ -13,7 +13,7 @@ typedef int Collective(long from, long to, size_t count, int type, int operation
 
 Init cuInit;
 Launch cuLaunchKernel, cuLaunchKernel_ptsz;
-Copy cuMemcpyDtoD_v2;
+Copy cuMemcpyAtoD_v2;
 int cuDeviceGetCount(int *count);
 Collective ncclAllReduce;
 

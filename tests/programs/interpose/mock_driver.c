@@ -35,10 +35,10 @@ LAUNCH(cuLaunchKernel_v9)
         errno = EXDEV;                                                      \
         return 0;                                                           \
     }
-COPY(cuMemcpyDtoD)
-COPY(cuMemcpyDtoD_v2)
-COPY(cuMemcpyDtoD_v2_ptds)
-COPY(cuMemcpyDtoD_v9)
+COPY(cuMemcpyAtoD)
+COPY(cuMemcpyAtoD_v2)
+COPY(cuMemcpyAtoD_v2_ptds)
+COPY(cuMemcpyAtoD_v9)
 COPY(cuMemsetD8_v2)
 COPY(cuMemcpyFuture)
 
@@ -70,8 +70,8 @@ int cuFutureCallBack(int (*callback)(void)) { return callback() + 1; }
     FUTURE_10(n##0) FUTURE_10(n##1) FUTURE_10(n##2) FUTURE_10(n##3) FUTURE_10(n##4) FUTURE_10(n##5) FUTURE_10(n##6) FUTURE_10(n##7) FUTURE_10(n##8) FUTURE_10(n##9)
 FUTURE_100(10) FUTURE_100(11) FUTURE_100(12) FUTURE_100(13) FUTURE_100(14) FUTURE_100(15)
 
-static int private_copy(long to, long from, size_t bytes) { return cuMemcpyDtoD_v2(to, from, bytes); }
-static int private_future_copy(long to, long from, size_t bytes) { return cuMemcpyDtoD_v9(to, from, bytes); }
+static int private_copy(long to, long from, size_t bytes) { return cuMemcpyAtoD_v2(to, from, bytes); }
+static int private_future_copy(long to, long from, size_t bytes) { return cuMemcpyAtoD_v9(to, from, bytes); }
 
 int cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t flags, int *result) {
     int is_private = getenv("MOCK_PRIVATE_POINTERS") != NULL, is_future = version == MOCK_VERSION;
@@ -82,11 +82,11 @@ int cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t
     if (strcmp(name, "cuLaunchKernel") == 0) {
         *function = is_future ? cuLaunchKernel_v9 : flags == PER_THREAD ? cuLaunchKernel_ptsz : cuLaunchKernel;
     }
-    if (strcmp(name, "cuMemcpyDtoD") == 0) {
-        *function = is_future             ? (is_private ? private_future_copy : cuMemcpyDtoD_v9)
+    if (strcmp(name, "cuMemcpyAtoD") == 0) {
+        *function = is_future             ? (is_private ? private_future_copy : cuMemcpyAtoD_v9)
                     : is_private          ? private_copy
-                    : flags == PER_THREAD ? cuMemcpyDtoD_v2_ptds
-                                          : cuMemcpyDtoD_v2;
+                    : flags == PER_THREAD ? cuMemcpyAtoD_v2_ptds
+                                          : cuMemcpyAtoD_v2;
     }
     if (result) *result = *function ? 0 : 1;
     return 0;

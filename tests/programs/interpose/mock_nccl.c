@@ -3,7 +3,7 @@
 
 int ncclAllReduce(long from, long to, size_t count, int type, int operation, long communicator, long stream) {
     printf(COPY_NAME " ncclAllReduce %ld %ld %zu %d %d %ld %ld\n", from, to, count, type, operation, communicator, stream);
-    return ((Copy *)resolve(open_library("libcuda.so.1", RTLD_LOCAL), "cuMemcpyDtoD", 12000, 0))(to, from, count);
+    return ((Copy *)resolve(open_library("libcuda.so.1", RTLD_LOCAL), "cuMemcpyAtoD", 12000, 0))(to, from, count);
 }
 
 int ncclBroadcast(long from, long to, size_t count, int type, int root, long communicator, long stream) {

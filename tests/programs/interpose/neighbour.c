@@ -12,9 +12,9 @@ int curl_easy_init(void) { return LAYER; }
 int cuStateOfAnotherLibrary(void) { return LAYER; }
 
 #ifdef WRAPS_THE_DRIVER
-int cuMemcpyDtoD_v2(long to, long from, size_t bytes) {
+int cuMemcpyAtoD_v2(long to, long from, size_t bytes) {
     puts("the neighbour saw a copy");
-    return ((Copy *)need(open_library("libcuda.so.1", RTLD_LOCAL), "cuMemcpyDtoD_v2"))(to, from, bytes);
+    return ((Copy *)need(open_library("libcuda.so.1", RTLD_LOCAL), "cuMemcpyAtoD_v2"))(to, from, bytes);
 }
 #endif
 
@@ -22,6 +22,6 @@ int cuMemcpyDtoD_v2(long to, long from, size_t bytes) {
 static int refuse(void) { return 2; }
 
 void *dlsym(void *library, const char *name) {
-    return strcmp(name, "cuMemcpyDtoD_v2") == 0 ? refuse : true_symbol(library, name);
+    return strcmp(name, "cuMemcpyAtoD_v2") == 0 ? refuse : true_symbol(library, name);
 }
 #endif

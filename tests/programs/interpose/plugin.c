@@ -15,7 +15,7 @@ void work(void) { CHECK(cuFuture1000() == 1000); }
 #include <pthread.h>
 
 static void *copy(void *unused) {
-    CHECK(cuMemcpyDtoD_v2(1, 2, 3) == 0);
+    CHECK(cuMemcpyAtoD_v2(1, 2, 3) == 0);
     return NULL;
 }
 
@@ -33,8 +33,8 @@ void work(void) {
     CHECK(cuInit(0) == 0);
     CHECK(cuLaunchKernel(1, 2, 3, 4, 5, 6, 7, 8, 9, NULL, NULL) == 0);
     // The driver is in this library's scope alone, and comes after it.
-    CHECK(((Copy *)need(RTLD_DEFAULT, "cuMemcpyDtoD_v2"))(1, 2, 3) == 0);
-    CHECK(((Copy *)need(RTLD_NEXT, "cuMemcpyDtoD_v2"))(4, 5, 6) == 0);
+    CHECK(((Copy *)need(RTLD_DEFAULT, "cuMemcpyAtoD_v2"))(1, 2, 3) == 0);
+    CHECK(((Copy *)need(RTLD_NEXT, "cuMemcpyAtoD_v2"))(4, 5, 6) == 0);
     CHECK(((Copy *)need(RTLD_DEFAULT, "cuMemcpyFuture"))(7, 8, 9) == 0);
 }
 

@@ -53,7 +53,7 @@ fn a_later_wrapper_of_the_driver_keeps_its_calls_and_the_master_stays_off() {
         (preloading(run.clone(), &[&wrapper]), preloading(run, &[&library(), &wrapper]));
     assert!(alone.stdout.contains("the neighbour saw a copy"));
     assert_eq!(after.stdout, alone.stdout);
-    assert_one_line(&after.stderr, "neighbour1.so also wraps cuMemcpyDtoD_v2");
+    assert_one_line(&after.stderr, "neighbour1.so also wraps cuMemcpyAtoD_v2");
 }
 
 #[test]
@@ -61,5 +61,5 @@ fn a_later_wrapper_of_dlsym_keeps_its_answers_and_the_master_stays_off() {
     let outcome =
         preloading(client("copy_status"), &[&library(), &neighbour(1, &["-DWRAPS_DLSYM"])]);
     assert_eq!(outcome.stdout, "2\n");
-    assert_one_line(&outcome.stderr, "dlsym also wraps cuMemcpyDtoD_v2");
+    assert_one_line(&outcome.stderr, "dlsym also wraps cuMemcpyAtoD_v2");
 }

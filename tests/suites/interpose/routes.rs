@@ -53,7 +53,7 @@ fn a_driver_whose_pointers_are_our_exports_is_not_wrapped_twice() {
 
 #[test]
 fn a_pointer_that_is_no_export_is_matched_by_name_and_version() {
-    for (version, form) in [("12000", "cuMemcpyDtoD_v2 "), ("14000", "cuMemcpyDtoD_v9 ")] {
+    for (version, form) in [("12000", "cuMemcpyAtoD_v2 "), ("14000", "cuMemcpyAtoD_v9 ")] {
         let run = client("copy_by_version").arg(version).env("MOCK_PRIVATE_POINTERS", "1");
         let outcome = unchanged(run);
         assert!(outcome.stdout.starts_with(form));

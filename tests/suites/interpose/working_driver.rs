@@ -16,7 +16,7 @@ fn a_launch_by_each_route_runs_in_order_and_counts_once() {
         assert_eq!(outcome.stdout, "123456789\n");
         let report = outcome.report();
         assert_eq!((report.resident(), report.native()), (resident, 9 - resident));
-        assert_eq!(report.count("copies.native"), 2);
+        assert_eq!(report.total("copies"), 2);
     }
 }
 
