@@ -100,6 +100,20 @@ RULE(a_linked_cubin_runs_with_the_registers_that_it_was_allowed) {
     scaled.verify();
 }
 
+RULE(a_link_compiles_relocatable_code_and_must_find_every_function) {
+    use_primary_context();
+    std::string ptx = replaced(scale_ptx(), ".visible", ".extern .func elsewhere();\n.visible");
+    ptx = replaced(ptx, "ret;", "call elsewhere; ret;");
+    char log[400] = "";
+    CUjit_option options[] = {CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
+    void *values[] = {log, reinterpret_cast<void *>(sizeof log)}, *cubin;
+    CUlinkState state;
+    OK(cuLinkCreate(2, options, values, &state));
+    CHECK(cuLinkAddData(state, CU_JIT_INPUT_PTX, ptx.data(), ptx.size() + 1, "", 0, nullptr, nullptr) ||
+          cuLinkComplete(state, &cubin, nullptr));
+    CHECK(strstr(log, "Undefined reference to 'elsewhere'"));
+}
+
 RULE(launches_are_checked_against_the_device_and_the_function) {
     use_primary_context();
     const CUfunction function = scale_in(load_module(replaced(scale_ptx(), "{", ".maxntid 64 {")));

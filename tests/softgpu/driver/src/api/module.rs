@@ -87,7 +87,7 @@ api! {
     ) {
         let mut driver = driver()?;
         driver.context(crate::thread::CONTEXT.get())?;
-        let jit = Jit::new(count, options, values)?;
+        let jit = Jit::new(count, options, values)?.for_link();
         link.set_with(|| Ok(driver.links.insert(Link { jit, cubin: None })))
     }
 

@@ -34,6 +34,7 @@ pub struct Jit {
     /// For ptxas.
     options: String,
     target: Option<String>,
+    relocatable: bool,
     errors: Log,
     information: Log,
     milliseconds: Option<Out<f32>>,
@@ -61,6 +62,11 @@ impl Jit {
 
     pub fn new(count: u32, options: In<u32>, values: Out<usize>) -> Result<Self> {
         Self::default().with(count, options, values)
+    }
+
+    /// For a link, all of whose inputs are compiled as relocatable code.
+    pub fn for_link(self) -> Self {
+        Self { relocatable: true, ..self }
     }
 
     fn set(&mut self, option: u32, slot: Out<usize>) -> Result {
@@ -116,13 +122,13 @@ impl Jit {
         }
         let device = format!("sm_{SM}");
         let specific = directive(&ptx.text, ".target").filter(|target| target.starts_with(&device));
-        let mut arguments =
-            vec!["--gpu-name", self.target.as_deref().or(specific).unwrap_or(&device)];
-        arguments.extend(ptx.options.split_whitespace());
-        match ptxas::assemble(&arguments, &ptx.text) {
+        let target = self.target.as_deref().or(specific).unwrap_or(&device);
+        match ptxas::assemble(target, &ptx.options, self.relocatable, &ptx.text) {
             Ok(assembled) => assembled.map_err(|complaints| (Status::INVALID_PTX, complaints)),
             Err(error) => {
-                say(format_args!("cannot run ptxas, from SOFTGPU_PTXAS or else PATH: {error}"));
+                say(format_args!(
+                    "cannot run ptxas (from SOFTGPU_PTXAS or PATH), or the nvlink beside it: {error}"
+                ));
                 Err((Status::JIT_COMPILER_NOT_FOUND, error.to_string()))
             }
         }

@@ -1,15 +1,19 @@
-//! NVIDIA's assembler, standing in for the driver's compiler, with a cache on disk as that has.
+//! NVIDIA's assembler and linker, standing in for the driver's, with a cache on disk as it has.
 
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Read, Write};
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, process};
 
 use crate::machine::{is_set, path_variable};
 use crate::memory::anonymous_file;
+use crate::process::machine;
 use crate::thread;
+
+const STDIN: &str = "/proc/self/fd/0";
 
 /// A cubin, or the assembler's complaints.
 type Assembled = Result<Vec<u8>, String>;
@@ -48,13 +52,12 @@ fn keep(path: &Path, cubin: &[u8]) -> io::Result<()> {
     fs::write(&partial, cubin).and_then(|()| fs::rename(&partial, path))
 }
 
-/// Its input and output live in memory, so a program that exits meanwhile leaves no file behind.
-fn run(ptxas: &Path, arguments: &[&str], text: &str) -> io::Result<Assembled> {
+/// Input and output live in memory, so a program that exits meanwhile leaves no file behind.
+fn run(mut command: Command, contents: &[u8]) -> io::Result<Assembled> {
     let (mut input, mut output): (File, File) =
-        (anonymous_file(c"ptx")?, anonymous_file(c"cubin")?);
-    input.write_all(text.as_bytes())?;
-    let mut command = Command::new(ptxas);
-    command.args(arguments).args(["/proc/self/fd/0", "-o", "/proc/self/fd/1"]).env_clear();
+        (anonymous_file(c"input")?, anonymous_file(c"cubin")?);
+    input.write_all(contents)?;
+    command.args(["-o", "/proc/self/fd/1"]).env_clear();
     let mut child =
         command.stdin(input).stdout(output.try_clone()?).stderr(Stdio::piped()).spawn()?;
 
@@ -63,20 +66,43 @@ fn run(ptxas: &Path, arguments: &[&str], text: &str) -> io::Result<Assembled> {
     // The program may reap our child first, and then the output alone tells.
     let failed = child.wait().is_ok_and(|status| !status.success());
     output.read_to_end(&mut cubin)?;
-    let complaints =
-        String::from_utf8_lossy(&complaints).replace("/proc/self/fd/0", "application ptx input");
+    let complaints = String::from_utf8_lossy(&complaints).replace(STDIN, "application ptx input");
     Ok(if failed || cubin.is_empty() { Err(complaints) } else { Ok(cubin) })
 }
 
-pub fn assemble(arguments: &[&str], text: &str) -> io::Result<Assembled> {
+/// nvlink lies beside ptxas. It passes over an input whose name has no extension that it knows.
+fn link(ptxas: &Path, target: &str, object: &[u8]) -> io::Result<Assembled> {
+    let directory = machine().directory.clone().unwrap_or_else(env::temp_dir);
+    let name = directory.join(format!("{:016x}.cubin", fastrand::u64(..)));
+    let mut nvlink = Command::new(ptxas.canonicalize()?.with_file_name("nvlink"));
+    nvlink.args(["--arch", target]).arg(&name);
+    symlink(STDIN, &name)?;
+    let linked = run(nvlink, object);
+    fs::remove_file(name).and(linked)
+}
+
+/// `relocatable` code is linked afterwards, and calls its functions by the ABI as under `-rdc`.
+pub fn assemble(
+    target: &str,
+    options: &str,
+    relocatable: bool,
+    text: &str,
+) -> io::Result<Assembled> {
     let ptxas = find()?;
     let metadata = fs::metadata(&ptxas)?;
-    let name = digest((metadata.len(), metadata.modified()?, arguments, text)) + ".cubin";
+    let name = digest((metadata.len(), metadata.modified()?, target, options, relocatable, text))
+        + ".cubin";
     let cached = cache_directory().map(|directory| directory.join(name));
     if let Some(cubin) = cached.as_ref().and_then(|path| fs::read(path).ok()) {
         return Ok(Ok(cubin));
     }
-    let assembled = run(&ptxas, arguments, text)?;
+    let mut command = Command::new(&ptxas);
+    command.args(["--gpu-name", target]).args(options.split_whitespace());
+    command.args(relocatable.then_some("--compile-only")).arg(STDIN);
+    let assembled = match run(command, text.as_bytes())? {
+        Ok(object) if relocatable => link(&ptxas, target, &object)?,
+        assembled => assembled,
+    };
     if let (Some(path), Ok(cubin)) = (&cached, &assembled) {
         // A cache that cannot be written only costs time.
         let _ = keep(path, cubin);
