@@ -5,7 +5,7 @@ use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use crate::fault::Fault;
-use crate::limits::WARP_SIZE;
+use crate::limits::{REGISTER_UNIT, WARP_SIZE};
 use crate::memory::AddressSpace;
 use crate::module::Kernel;
 use crate::schedule::{Command, Mailbox, Scheduler};
@@ -32,6 +32,8 @@ pub struct Launch {
     pub grid: [u32; 3],
     pub block: [u32; 3],
     pub dynamic_shared: u32,
+    /// For each thread, as the assembler allocated them. They only limit what fits on an SM.
+    pub registers: u8,
     pub parameters: Vec<u8>,
     /// A fault ends every unfinished grid that has this very `Arc`.
     pub memory: Arc<dyn AddressSpace>,
@@ -50,6 +52,11 @@ impl Launch {
 
     pub(crate) fn warps(&self) -> u32 {
         self.threads().div_ceil(WARP_SIZE)
+    }
+
+    pub(crate) fn block_registers(&self) -> u32 {
+        let per_warp = u32::from(self.registers.max(1)) * WARP_SIZE;
+        per_warp.next_multiple_of(REGISTER_UNIT).saturating_mul(self.warps())
     }
 
     pub(crate) fn shared_bytes(&self) -> u32 {

@@ -4,6 +4,9 @@ pub const WARP_SIZE: u32 = 32;
 pub const THREADS_PER_BLOCK: u32 = 1024;
 pub const THREADS_PER_SM: u32 = 2048;
 pub const BLOCKS_PER_SM: u32 = 32;
+pub const REGISTERS_PER_SM: u32 = 1 << 16;
+/// A warp gets its registers in units of this many.
+pub const REGISTER_UNIT: u32 = 256;
 pub const SHARED_PER_SM: u32 = 228 << 10;
 /// What the system takes at the start of each block's shared memory.
 pub const RESERVED_SHARED: u32 = 1 << 10;

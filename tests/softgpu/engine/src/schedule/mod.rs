@@ -17,7 +17,7 @@ use self::temperament::{BlockOrder, Temperament};
 use crate::device::{Completion, Launch, Options};
 use crate::execute::{Block, Grid, Machine, Shift};
 use crate::fault::{Fault, FaultKind};
-use crate::limits::{THREADS_PER_BLOCK, blocks_per_sm};
+use crate::limits::{REGISTERS_PER_SM, THREADS_PER_BLOCK, blocks_per_sm};
 use crate::memory::Memory;
 use crate::random::Random;
 
@@ -114,8 +114,9 @@ impl Scheduler {
             else {
                 break;
             };
-            let room =
-                blocks_per_sm(launch.threads(), launch.shared_bytes()) * self.sms.len() as u32;
+            let room = blocks_per_sm(launch.threads(), launch.shared_bytes())
+                .min(REGISTERS_PER_SM / launch.block_registers().max(1))
+                * self.sms.len() as u32;
             let needed = if launch.cooperative { launch.blocks() } else { 1 };
             let fits = (1..=THREADS_PER_BLOCK).contains(&launch.threads()) && needed <= room.into();
             if !fits || launch.blocks() == 0 {

@@ -2,13 +2,16 @@
 
 use crate::device::Launch;
 use crate::execute::Block;
-use crate::limits::{BLOCKS_PER_SM, RESERVED_SHARED, SHARED_PER_SM, THREADS_PER_SM, WARP_SIZE};
+use crate::limits::{
+    BLOCKS_PER_SM, REGISTERS_PER_SM, RESERVED_SHARED, SHARED_PER_SM, THREADS_PER_SM, WARP_SIZE,
+};
 use crate::random::Random;
 
 #[derive(Default)]
 pub struct Sm {
     pub blocks: Vec<Block>,
     pub warps: u32,
+    registers: u32,
     shared: u32,
 }
 
@@ -16,17 +19,20 @@ impl Sm {
     pub fn has_room(&self, launch: &Launch) -> bool {
         self.blocks.len() < BLOCKS_PER_SM as usize
             && self.warps + launch.warps() <= THREADS_PER_SM / WARP_SIZE
+            && self.registers + launch.block_registers() <= REGISTERS_PER_SM
             && self.shared + launch.shared_bytes() + RESERVED_SHARED <= SHARED_PER_SM
     }
 
     pub fn add(&mut self, block: Block, launch: &Launch) {
         self.blocks.push(block);
         self.warps += launch.warps();
+        self.registers += launch.block_registers();
         self.shared += launch.shared_bytes() + RESERVED_SHARED;
     }
 
     pub fn remove(&mut self, index: usize, launch: &Launch) -> Block {
         self.warps -= launch.warps();
+        self.registers -= launch.block_registers();
         self.shared -= launch.shared_bytes() + RESERVED_SHARED;
         self.blocks.swap_remove(index)
     }

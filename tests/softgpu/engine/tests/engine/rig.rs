@@ -114,6 +114,7 @@ impl Rig {
             grid: [blocks, 1, 1],
             block: [threads, 1, 1],
             dynamic_shared: 0,
+            registers: 32,
             parameters: [DEVICE, HOST].map(u64::to_le_bytes).concat(),
             memory: self.memory.clone(),
             cooperative: false,

@@ -50,6 +50,20 @@ fn cooperative_grids_that_each_fill_the_device_take_turns() {
 }
 
 #[test]
+fn a_block_that_needs_all_registers_waits_for_an_empty_sm() {
+    let rig = Rig::with(Options { sm_count: 1, ..Options::default() });
+    let hungry =
+        |registers, body| Launch { registers, ..rig.launch_of(rig.load("", body), 1, 1024) };
+    let waiting = rig.start(AWAIT_FLAG, 1, 1);
+    rig.await_host(64);
+    let too_hungry =
+        rig.submit(hungry(58, "ld.relaxed.sys.u32 %r0, [%host]; st.u32 [%device], %r0;"));
+    assert_eq!(rig.submit(hungry(56, "")).wait(), Ok(()));
+    rig.set_host(0, 7);
+    assert_eq!((waiting.wait(), too_hungry.wait(), rig.words(1)), (Ok(()), Ok(()), vec![7]));
+}
+
+#[test]
 fn a_stalled_grid_can_be_seen_and_aborted() {
     let rig = Rig::new(None);
     let waiting = rig.start(AWAIT_FLAG, 2, 64);
@@ -76,6 +90,7 @@ fn a_launch_that_no_sm_can_hold_is_refused() {
     let launches = [
         launch(0, 1),
         launch(1, 1025),
+        Launch { registers: 65, ..launch(1, 1024) },
         Launch { dynamic_shared: 228 << 10, ..launch(1, 1) },
         Launch { cooperative: true, ..launch(17, 1024) },
     ];
