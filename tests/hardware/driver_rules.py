@@ -7,7 +7,7 @@ from rig.commands import Failure
 from rig.machine import Program
 from rig.steps import Trial
 
-PROBES = Program("driver_rules", "hardware/driver_rules.cu")
+PROBES = Program("driver_rules", "hardware/driver_rules.cu", ("-lcuda",))
 MODELS = [
     Program(f"model/{name}", f"programs/softgpu/{name}.cu", ("-lcuda",))
     for name in ("order", "capture", "memory", "code")
@@ -23,6 +23,8 @@ def open_questions(trial: Trial) -> None:
         f"Of 1000 kernels, {answers['stale_constants']:.0f} read the old value of a `__constant__` "
         "that the kernel before had stored to."
     )
+    waiting = [key.removeprefix("waits: ") for key in answers if "waits" in key and answers[key]]
+    trial.note(f"Calls that wait for another context's kernel: {'; '.join(waiting) or 'none'}.")
     if not (answers["legacy_covers_blocking"] and answers["legacy_covers_per_thread"]):
         raise Failure("a query of the legacy stream misses work in blocking streams", outcome)
     trial.note("A query of the legacy stream covers blocking and per-thread streams.")

@@ -37,8 +37,8 @@ STEPS = (
     ),
     Step(
         "driver-rules",
-        "What does a query of a default stream cover?",
-        10,
+        "What do queries of default streams cover, and what do loads wait for?",
+        20,
         driver_rules.open_questions,
         [driver_rules.PROBES],
     ),

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use softgpu_abi::attribute::device::*;
 use softgpu_abi::{Handle, Result, Status};
-use softgpu_engine::{Options, limits};
+use softgpu_engine::Options;
+use softgpu_engine::limits::{self, REGISTERS_PER_SM, RESERVED_SHARED};
 
 use crate::machine::Machine;
 use crate::memory::{Heap, Pool};
@@ -12,10 +13,7 @@ use crate::state::State;
 
 pub const NAME: &str = "Software GPU";
 pub const SM: u32 = 90;
-pub const REGISTERS_PER_SM: u32 = 65536;
 pub const SHARED_PER_BLOCK: u32 = 48 * 1024;
-/// What each block takes beyond what its kernel asks for.
-pub const RESERVED_SHARED: u32 = 1024;
 pub const SHARED_PER_BLOCK_OPT_IN: u32 = limits::SHARED_PER_SM - RESERVED_SHARED;
 pub const GREATEST_PRIORITY: i32 = -5;
 

@@ -5,10 +5,9 @@ use std::ops::Range;
 
 use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, SymbolIndex};
+use softgpu_engine::limits::RESERVED_SHARED;
 use warpshim_ptx::image::Architecture;
 use warpshim_ptx::image::cubin::Cubin;
-
-use crate::device::RESERVED_SHARED;
 
 // Records of the `.nv.info` sections.
 const MAX_THREADS: u8 = 0x05;

@@ -6,14 +6,14 @@ use std::sync::Arc;
 
 use softgpu_abi::attribute::function::*;
 use softgpu_abi::{Handle, Result, Status, require, unsupported};
-use softgpu_engine::{Program, limits};
+use softgpu_engine::Program;
+use softgpu_engine::limits::{self, REGISTER_UNIT, REGISTERS_PER_SM, RESERVED_SHARED};
 
 use super::cubin::Info;
-use crate::device::{REGISTERS_PER_SM, RESERVED_SHARED, SHARED_PER_BLOCK, SHARED_PER_BLOCK_OPT_IN};
+use crate::device::{SHARED_PER_BLOCK, SHARED_PER_BLOCK_OPT_IN};
 use crate::state::State;
 
-/// A warp's registers come in units of this many, from one of the multiprocessor's quarters.
-const REGISTER_UNIT: u32 = 256;
+/// A warp's registers all come from one of the multiprocessor's quarters.
 const QUARTERS: u32 = 4;
 
 pub struct Facts {
@@ -23,7 +23,7 @@ pub struct Facts {
     /// From `.maxntid` or `.reqntid`.
     pub thread_bound: u32,
     pub required_threads: Option<[u32; 3]>,
-    registers: u32,
+    pub registers: u8,
     local_bytes: u32,
     constant_bytes: u32,
     source_sm: u32,
@@ -67,7 +67,7 @@ impl Facts {
             static_shared: entry.map_or(built.shared_bytes, |entry| entry.static_shared),
             thread_bound: thread_bound.unwrap_or(u32::MAX).min(limits::THREADS_PER_BLOCK),
             required_threads,
-            registers: built.registers,
+            registers: built.registers.clamp(1, 255) as u8,
             local_bytes: built.stack_bytes,
             constant_bytes: cubin.constant_bytes,
             source_sm: cubin.source_sm,
@@ -82,7 +82,7 @@ impl Facts {
     /// How many of its warps a multiprocessor has registers for.
     fn warps_per_sm(&self) -> u32 {
         let per_warp =
-            (self.registers.clamp(1, 255) * limits::WARP_SIZE).next_multiple_of(REGISTER_UNIT);
+            (u32::from(self.registers) * limits::WARP_SIZE).next_multiple_of(REGISTER_UNIT);
         REGISTERS_PER_SM / QUARTERS / per_warp * QUARTERS
     }
 
@@ -112,7 +112,7 @@ impl Facts {
             SHARED_SIZE_BYTES => self.static_shared,
             CONST_SIZE_BYTES => self.constant_bytes,
             LOCAL_SIZE_BYTES => self.local_bytes,
-            NUM_REGS => self.registers,
+            NUM_REGS => self.registers.into(),
             PTX_VERSION => self.source_sm,
             BINARY_VERSION => self.binary_sm,
             MAX_DYNAMIC_SHARED_SIZE_BYTES => self.max_dynamic_shared(settings),

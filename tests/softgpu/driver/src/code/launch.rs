@@ -84,6 +84,7 @@ impl Driver {
             grid,
             block,
             dynamic_shared,
+            registers: facts.registers,
             parameters,
             cooperative,
         })))

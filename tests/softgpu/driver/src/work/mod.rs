@@ -35,6 +35,7 @@ pub struct Grid {
     pub grid: Dim3,
     pub block: Dim3,
     pub dynamic_shared: u32,
+    pub registers: u8,
     pub parameters: Vec<u8>,
     pub cooperative: bool,
 }

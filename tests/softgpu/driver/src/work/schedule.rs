@@ -103,6 +103,7 @@ impl State {
             grid: grid.grid.axes(),
             block: grid.block.axes(),
             dynamic_shared: grid.dynamic_shared,
+            registers: grid.registers,
             parameters: grid.parameters.clone(),
             memory: grid.space.clone(),
             cooperative: grid.cooperative,
