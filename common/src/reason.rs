@@ -74,6 +74,7 @@ reasons! {
         SpecialRegister = "special-register": "the kernel reads a register that differs on the master, such as its SM's number",
         Instruction = "instruction": "the kernel has an instruction or directive that is not known to be safe",
         MayWait = "may-wait": "a loop may be waiting for another thread, the host or the clock",
+        Approximation = "approximation": "the compiler might work out an approximate instruction itself, and more exactly than the hardware",
         FloatsUnconfirmed = "floats-unconfirmed": "the compiler's choices in the kernel's float arithmetic could not be reproduced",
         CompileFailed = "compile-failed": "the driver's compiler refused the rewritten kernel",
     }
@@ -92,6 +93,7 @@ impl NativeReason {
             Self::DebugCode => "build without -G; -lineinfo is fine",
             Self::CompilerOptions => "build without that option",
             Self::RuntimeCall => "if the call is an assert, build with -DNDEBUG",
+            Self::Approximation => "if a call is named, mark that function __forceinline__",
             Self::FloatsUnconfirmed => {
                 "build with --fmad=false if fusing is the cause; that also changes the native results"
             }

@@ -23,6 +23,7 @@ pub struct Body {
     pub variables_offset: u32,
     /// With this or [`Self::uses_barrier`], all warps of a task block must run together.
     pub uses_shared: bool,
+    pub uses_dynamic_shared: bool,
     pub static_shared_bytes: u32,
     /// A task block needs this much shared memory, plus the launch's dynamic amount.
     pub dynamic_shared_offset: u32,

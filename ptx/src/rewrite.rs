@@ -36,7 +36,7 @@ fn lower(kernel: &Kernel) -> Result<Body> {
     check_sync_points(&analysis)?;
     check_loops(&analysis)?;
     check_param_pointers(&analysis)?;
-    check_approximations(&analysis)?;
+    check_approximations(kernel, &analysis)?;
     let exits = Exits::of(&analysis);
 
     let layout = lay_out_memory(kernel, &code)?;
@@ -53,6 +53,7 @@ fn lower(kernel: &Kernel) -> Result<Body> {
         variables: layout.variables,
         variables_offset: layout.variables_offset,
         uses_shared: layout.uses_shared,
+        uses_dynamic_shared: layout.uses_dynamic_shared,
         static_shared_bytes: layout.static_shared_bytes,
         dynamic_shared_offset: layout.dynamic_shared_offset,
         uses_barrier: exits.has_barriers,

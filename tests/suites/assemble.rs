@@ -4,9 +4,10 @@
 use std::fs;
 use std::path::PathBuf;
 
-use warpshim_tests::{Program, Toolchain, root};
+use tempfile::TempDir;
+use warpshim_tests::{Program, Run, Toolchain, root};
 
-use crate::explain::{explain, verdicts};
+use crate::explain::{explain, explain_with_path, verdicts};
 
 const ARCHITECTURES: [&str; 4] = ["sm_75", "sm_80", "sm_90", "sm_120"];
 
@@ -16,11 +17,32 @@ fn masters_with_every_kind_of_body_assemble_for_each_architecture() {
         fs::read_dir(root().join("ptx/tests/golden")).unwrap().map(|file| file.unwrap().path());
     let inputs: Vec<PathBuf> =
         files.filter(|path| !path.to_string_lossy().ends_with(".body.ptx")).collect();
+    let relocatable = relocatable_ptxas();
     for arch in ARCHITECTURES {
-        let run = explain(Some(Toolchain::Cuda13)).args(["--arch", arch]).args(&inputs);
-        let summary = format!("\n{0} of {0} kernels can go resident on {arch}.\n", inputs.len());
-        assert!(run.succeeds().stdout.ends_with(&summary));
+        for run in [explain(Some(Toolchain::Cuda13)), explain_with_path(relocatable.path().into())]
+        {
+            let summary =
+                format!("\n{0} of {0} kernels can go resident on {arch}.\n", inputs.len());
+            assert!(run.args(["--arch", arch]).args(&inputs).succeeds().stdout.ends_with(&summary));
+        }
     }
+}
+
+/// A directory with a `ptxas` that works as the driver's linker does: it compiles, and then links.
+fn relocatable_ptxas() -> TempDir {
+    let [ptxas, nvlink] = ["ptxas", "nvlink"].map(|name| Toolchain::Cuda13.tool(name));
+    let [ptxas, nvlink] =
+        [&ptxas, &nvlink].map(|path| shlex::try_quote(path.to_str().unwrap()).unwrap());
+    let script = format!(
+        r#"#!/bin/sh
+        [ "$1" != --version ] || exec {ptxas} --version
+        {ptxas} -c -maxrregcount=64 "$1" kernel.ptx -o kernel.o && {nvlink} "$1" kernel.o -o kernel.cubin"#
+    );
+    // Written by a child, since a file that this process has open may be inherited, and then cannot run.
+    let directory = TempDir::new().unwrap();
+    let write = ["-c", r#"printf '%s\n' "$1" >ptxas && chmod +x ptxas"#, "sh", &script];
+    Run::without_gpu("sh").args(write).directory(directory.path()).succeeds();
+    directory
 }
 
 #[test]

@@ -12,7 +12,12 @@ const GREET: &str = "app::greet()";
 
 /// With that toolchain's ptxas on `PATH`, or with none.
 pub fn explain(ptxas: Option<Toolchain>) -> Run {
-    let path = ptxas.map_or("/nonexistent".into(), |toolchain| toolchain.directory().join("bin"));
+    explain_with_path(
+        ptxas.map_or("/nonexistent".into(), |toolchain| toolchain.directory().join("bin")),
+    )
+}
+
+pub fn explain_with_path(path: PathBuf) -> Run {
     let mut assignment = std::ffi::OsString::from("PATH=");
     assignment.push(path);
     Run::without_gpu("env").arg(assignment).arg(command()).arg("explain")
@@ -91,6 +96,7 @@ fn a_build_that_keeps_every_kernel_native_is_told_which_flag_to_change() {
         (&["-cubin"][..], "no-ptx", "-arch=sm_XX"),
         (&["-fatbin", "-gencode", "arch=compute_90,code=sm_90"], "no-ptx", "-arch=sm_XX"),
         (&["-fatbin", "-G"], "debug-code", "without -G"),
+        (&["-c", "-rdc=true"], "no-ptx", "built with -rdc"),
         (&["-fatbin", "-Xptxas", "-O1"], "compiler-options", "ptxas -O1"),
     ] {
         let run = || explain(None).arg(mixed(flags));
@@ -130,12 +136,21 @@ fn bad_input_gets_a_message_that_names_the_cause() {
     assert_refused(saved(b""), "not an ELF file, a fatbin or PTX");
     assert_refused(saved(b".version 8.0\n.entry k("), "line 2: expected");
     assert_refused(saved(b"\xFF\xFE.\0v\0"), "UTF-16");
+    assert_refused(saved(b"//\r.version 8.0\r"), "CR alone");
+    assert_refused(saved(b"\nFatbin elf code:\n"), "cuobjdump");
     assert_refused(explain(None).arg(command()), "no device code");
     assert_refused(explain(None).arg(directory.path()), "not a regular file");
     assert_refused(explain(None).arg(directory.path().join("missing")), "No such file");
     assert_refused(saved(&fatbin).args(["--arch", "sm_52"]), "from sm_75 on");
     let unknown_gpu = explain(Some(Toolchain::Cuda13)).args(["--arch", "sm_77"]).arg(mixed(&[]));
     assert_refused(unknown_gpu, "cannot build the master for sm_77");
+}
+
+#[test]
+fn a_file_that_cannot_be_used_does_not_hide_the_others() {
+    let outcome = explain(None).arg(command()).arg(mixed(&[])).outcome();
+    assert_eq!(outcome.status.code(), Some(2));
+    assert!(outcome.stderr.contains("no device code") && outcome.stdout.contains(FILL));
 }
 
 #[test]

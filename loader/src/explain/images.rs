@@ -35,8 +35,17 @@ impl File {
             Some(&cubin::MAGIC) => fatbins(&bytes, fatbin_section(&bytes)?)?,
             Some(b"!<ar") => bail!("a static library: name a program that is linked with it"),
             Some([0xFF, 0xFE, ..] | [0xFE, 0xFF, ..]) => bail!("UTF-16 text: save it as UTF-8"),
+            _ if bytes.trim_ascii_start().starts_with(b"Fatbin ") => {
+                bail!("a listing by cuobjdump: name the file that it was made from")
+            }
             _ => {
-                ptx(&bytes).context("not an ELF file, a fatbin or PTX")?;
+                let ends_lines_in_cr =
+                    bytes.contains(&b'\r') && !bytes.contains(&b'\n') && bytes.is_ascii();
+                ptx(&bytes).context(if ends_lines_in_cr {
+                    "its lines end in CR alone: save it with LF or CRLF"
+                } else {
+                    "not an ELF file, a fatbin or PTX"
+                })?;
                 vec![whole]
             }
         };

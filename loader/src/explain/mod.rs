@@ -6,10 +6,10 @@ mod ptxas;
 mod verdict;
 
 use std::io::{self, ErrorKind};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Error, Result, bail};
 
 use images::File;
 use print::{Printer, printable};
@@ -32,25 +32,38 @@ pub struct Arguments {
 }
 
 pub fn explain(arguments: &Arguments) -> ExitCode {
-    let Err(error) = explain_files(arguments) else { return ExitCode::SUCCESS };
+    let open = |path| match File::open(path) {
+        Ok(file) => Some((path, file)),
+        Err(error) => {
+            complain(&error.context(path.display().to_string()));
+            None
+        }
+    };
+    let files: Vec<_> = arguments.files.iter().map(PathBuf::as_path).filter_map(open).collect();
+    let explained = if files.is_empty() { Ok(()) } else { explain_files(&files, arguments.arch) };
     // A reader such as `head` has seen enough.
-    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
-    {
-        return ExitCode::SUCCESS;
+    let is_closed_pipe =
+        |error: &Error| error.downcast_ref().map(io::Error::kind) == Some(ErrorKind::BrokenPipe);
+    let failure = explained.err().filter(|error| !is_closed_pipe(error)).inspect(complain);
+    if failure.is_none() && files.len() == arguments.files.len() {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::from(BAD_INPUT)
     }
-    eprintln!("warpshim: {}", printable(&format!("{error:#}")));
-    ExitCode::from(BAD_INPUT)
 }
 
-fn explain_files(Arguments { files: paths, arch }: &Arguments) -> Result<()> {
-    let open = |path: &PathBuf| File::open(path).with_context(|| path.display().to_string());
-    let files = paths.iter().map(open).collect::<Result<Vec<_>>>()?;
-    let built_for = files.iter().flat_map(File::images).filter_map(|image| image.newest_sm());
+fn complain(error: &Error) {
+    eprintln!("warpshim: {}", printable(&format!("{error:#}")));
+}
+
+fn explain_files(files: &[(&Path, File)], arch: Option<u32>) -> Result<()> {
+    let images = files.iter().flat_map(|(_, file)| file.images());
+    let built_for = images.filter_map(|image| image.newest_sm());
     let sm = arch.unwrap_or_else(|| built_for.fold(OLDEST_SM, u32::max));
     let ptxas = Ptxas::find(sm)?;
 
     let mut printer = Printer::new(io::stdout().lock());
-    for (path, file) in paths.iter().zip(&files) {
+    for (path, file) in files {
         printer.file(path)?;
         for image in file.images() {
             for (kernel, verdict) in verdict::judge(&image, sm, ptxas.as_ref())? {

@@ -53,6 +53,9 @@ impl Options {
         while let Some(word) = words.next() {
             let understood = match word.trim_start_matches('-') {
                 "g" | "device-debug" => return refuse(NativeReason::DebugCode, "built with -G"),
+                "c" | "compile-only" => {
+                    return refuse(NativeReason::NoPtx, "built with -rdc or -dlto");
+                }
                 "fmad" => {
                     let fuse = words.next().and_then(|value| value.parse::<bool>().ok());
                     // Which of two would win differs between the tools.

@@ -65,7 +65,7 @@ impl Image {
             return source_of_cubin(parts, cubin);
         }
         if parts.iter().any(|(entry, _)| entry.kind == Kind::Other) {
-            return refuse(PtxMismatch, "the driver may compile an entry that is not PTX");
+            return refuse(NoPtx, "built with -dlto, so the driver may not start from PTX");
         }
         match best(parts, Kind::Ptx, |built| built.ptx_runs_on(sm))? {
             Some(ptx) => source(ptx, ""),

@@ -3,24 +3,52 @@
 
 use std::collections::HashSet;
 
-use warpshim_common::NativeReason;
+use warpshim_common::NativeReason::Approximation;
 
 use super::promote_arguments::is_argument;
 use crate::analysis::{Analysis, read};
 use crate::ineligible::{Result, refuse};
-use crate::syntax::Operand;
+use crate::kernel::{Kernel, Routine};
+use crate::syntax::{Instruction, Operand};
 
-pub fn check_approximations(analysis: &Analysis) -> Result<()> {
-    for instruction in analysis.code.instructions().filter(|own| own.has_any(&["approx", "full"])) {
+/// The maths library's slow paths, which take and give doubles and hide no constant from a caller.
+const LIBRARY_PREFIX: &str = "__internal_";
+
+fn is_approximate(instruction: &Instruction) -> bool {
+    instruction.has_any(&["approx", "full"])
+}
+
+pub fn check_approximations(kernel: &Kernel, analysis: &Analysis) -> Result<()> {
+    check_calls(kernel)?;
+    for instruction in analysis.code.instructions().filter(|own| is_approximate(own)) {
         // Of a division, only the divisor's reciprocal is approximate.
         let input = instruction.operands.last().and_then(Operand::as_name);
         if input.is_some_and(|input| may_or_may_not_fold(analysis, input)) {
             let detail =
                 format_args!("the compiler may work {} out itself", instruction.mnemonic());
-            return refuse(NativeReason::FloatsUnconfirmed, detail);
+            return refuse(Approximation, detail);
         }
     }
     Ok(())
+}
+
+/// Inlining shows the assembler a call's constant arguments, which may also settle branches, and
+/// lets it merge a division with a multiply on the other side. No analysis here could follow that.
+fn check_calls(kernel: &Kernel) -> Result<()> {
+    let is_own = |routine: &&Routine| !routine.signature.name.starts_with(LIBRARY_PREFIX);
+    let mut instructions =
+        kernel.routines.iter().filter(is_own).flat_map(|own| own.code.instructions());
+    match (instructions.find(|own| is_approximate(own)), kernel.routines[1..].iter().find(is_own)) {
+        (Some(instruction), Some(callee)) => {
+            let detail = format_args!(
+                "{} beside a call of {}",
+                instruction.mnemonic(),
+                callee.signature.name
+            );
+            refuse(Approximation, detail)
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Whether the value comes from constants alone, but by way of a call, a branch or a loop, where

@@ -40,6 +40,7 @@ pub struct Layout {
     pub variables_offset: u32,
     pub tables: Vec<Variable>,
     pub uses_shared: bool,
+    pub uses_dynamic_shared: bool,
     pub static_shared_bytes: u32,
     pub dynamic_shared_offset: u32,
     pub local_bytes: u32,
@@ -156,6 +157,7 @@ impl Layout {
             };
             self.places.insert(variable.name.clone(), Place::Shared(offset));
         }
+        self.uses_dynamic_shared = !dynamic.is_empty();
         let align = dynamic.iter().map(|own| own.alignment()).fold(DYNAMIC_SHARED_ALIGN, u32::max);
         self.dynamic_shared_offset = self.static_shared_bytes.next_multiple_of(align);
         for variable in dynamic {

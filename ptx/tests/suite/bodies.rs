@@ -26,6 +26,7 @@ fn parameters_lie_where_the_driver_puts_them() {
 fn addresses_follow_the_parameters_and_dynamic_shared_memory_follows_static() {
     let body = golden("variables");
     assert_eq!(body.variables, ["counter", "weights"]);
+    assert!(body.uses_dynamic_shared && !golden("calls").uses_dynamic_shared);
     assert_eq!((body.param_bytes, body.variables_offset, body.payload_bytes()), (4, 8, 24));
     assert_eq!(
         (body.uses_shared, body.static_shared_bytes, body.dynamic_shared_offset),

@@ -54,7 +54,7 @@ fn machine_code_needs_the_very_ptx_that_it_was_made_from() {
 #[test]
 fn a_choice_that_is_the_drivers_own_is_not_guessed() {
     assert_eq!(select(&[ptx(80, 0), ptx(80, LZ4)], 90), Err(PtxMismatch));
-    assert_eq!(select(&[ptx(80, 0), entry(8, 80, 0, "", b"for the linker")], 90), Err(PtxMismatch));
+    assert_eq!(select(&[ptx(80, 0), entry(8, 80, 0, "", b"for the linker")], 90), Err(NoPtx));
 }
 
 #[test]
@@ -67,9 +67,8 @@ fn options_are_honoured_or_keep_the_module_native() {
     assert_eq!(options(" --fmad false -maxrregcount=40 --generate-line-info "), Ok(strict));
     assert_eq!(options("-v -O3 -fmad=true"), Ok(Options::default()));
     assert_eq!(options(" -g --dont-merge-basicblocks"), Err(DebugCode));
-    for unknown in
-        ["-O1", "-O 1", "-dlcm=cg", "--compile-only", "--fmad maybe", "--from-the-future"]
-    {
+    assert_eq!(options("--compile-only"), Err(NoPtx));
+    for unknown in ["-O1", "-O 1", "-dlcm=cg", "--fmad maybe", "--from-the-future"] {
         assert_eq!(options(unknown), Err(CompilerOptions), "{unknown}");
     }
 }

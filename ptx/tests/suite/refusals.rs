@@ -154,14 +154,27 @@ fn a_pointer_to_a_parameter_may_only_be_read_through() {
 }
 
 #[test]
-fn an_approximation_of_a_constant_that_inlining_would_reveal_stays_native() {
-    let callee =
-        ".func f(.param .f32 x) { .reg .f32 y; ld.param.f32 y, [x]; sin.approx.f32 y, y; }";
-    let call = |value| {
-        format!("ld.param.f32 %f1, [n]; .param .f32 a; st.param.f32 [a], {value}; call f, (a);")
+fn an_approximation_that_a_body_might_fold_differently_stays_native() {
+    let sine = |name| {
+        format!(
+            ".func {name}(.param .f32 x) {{ .reg .f32 y; ld.param.f32 y, [x]; sin.approx.f32 y, y; }}"
+        )
     };
-    assert_eq!(obstacle(callee, &call("3.0")), Some(FloatsUnconfirmed));
-    assert_eq!(obstacle(callee, &call("%f1")), None);
+    let call = |name, value| {
+        format!(
+            "ld.param.f32 %f1, [n]; .param .f32 a; st.param.f32 [a], {value}; call {name}, (a);"
+        )
+    };
+    assert_eq!(obstacle(&sine("f"), &call("f", "%f1")), Some(Approximation));
+    assert_eq!(obstacle(".func f() {}", "call f; ex2.approx.f32 %f1, %f2;"), Some(Approximation));
+    assert_eq!(obstacle(&sine("__internal_f"), &call("__internal_f", "%f1")), None);
+    assert_eq!(obstacle(&sine("__internal_f"), &call("__internal_f", "3.0")), Some(Approximation));
+    refused(
+        Approximation,
+        &[
+            "mov.f32 %f1, 1.0; top: ex2.approx.f32 %f2, %f1; add.rn.f32 %f1, %f1, 1.0; @%p1 bra top;",
+        ],
+    );
     taken(&["mov.f32 %f1, 3.0; sin.approx.f32 %f2, %f1;"]);
 }
 

@@ -62,7 +62,9 @@ pub fn admit(
     if shared_bytes > ARENA_BYTES {
         return Err(SharedMemory);
     }
-    if dynamic_shared_bytes > kernel.max_dynamic_shared_bytes {
+    // Forgetting the dynamic size is a common slip, which only the hardware can trap.
+    let lacks_dynamic_shared = body.uses_dynamic_shared && dynamic_shared_bytes == 0;
+    if lacks_dynamic_shared || dynamic_shared_bytes > kernel.max_dynamic_shared_bytes {
         return Err(Invalid);
     }
 

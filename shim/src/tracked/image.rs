@@ -1,6 +1,6 @@
 //! Keeps hold of the PTX in an image that the driver has accepted.
 
-use std::ffi::{CStr, OsStr, c_void};
+use std::ffi::{CStr, OsStr};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::OnceLock;
@@ -14,7 +14,7 @@ use warpshim_ptx::{Image, Ineligible, Memory};
 
 use super::compilations;
 use super::memory::OwnMemory;
-use crate::driver::linker::{Address, Object};
+use crate::driver::linker;
 
 /// Options of a load that change no result of the kernels.
 const NEUTRAL_OPTIONS: &[CUjit_option] = &[
@@ -32,7 +32,8 @@ const NEUTRAL_OPTIONS: &[CUjit_option] = &[
 
 /// What a module or library call was given.
 pub enum Load<'a> {
-    Memory {
+    Module(u64),
+    Library {
         address: u64,
         /// The program promised to keep the image until it unloads it.
         is_preserved: bool,
@@ -52,11 +53,12 @@ impl KeptImage {
     pub fn keep(load: &Load, jit_options: &[u32]) -> Self {
         let read = match (check_jit_options(jit_options), load) {
             (Err(why), _) => Err(why),
-            (_, &Load::Memory { address, is_preserved }) => {
-                if is_preserved || is_registered_by_the_runtime(address) {
-                    return Self { lent_at: address, read: OnceLock::new() };
+            (_, &Load::Module(address)) => read_image(&OwnMemory, address),
+            (_, &Load::Library { address, is_preserved }) => {
+                match is_preserved.then_some(address).or_else(|| registered_fatbin(address)) {
+                    Some(lent_at) => return Self { lent_at, read: OnceLock::new() },
+                    None => read_image(&OwnMemory, address),
                 }
-                read_image(&OwnMemory, address)
             }
             (_, Load::File(path)) => {
                 read_file(path).and_then(|bytes| match bytes.starts_with(&cubin::MAGIC) {
@@ -102,15 +104,20 @@ fn read_image(memory: &dyn Memory, address: u64) -> Result<Image, Ineligible> {
     Image::of_cubin(&cubin, compilations::that_made(&cubin).as_ref())
 }
 
-/// nvcc puts a wrapper and its fatbin in the program's file, and unloads them before they go.
-fn is_registered_by_the_runtime(address: u64) -> bool {
+/// nvcc puts a fatbin in a read-only part of the program's file, and the runtime, which hands over
+/// its wrapper, unloads it before the file goes.
+fn registered_fatbin(wrapper_at: u64) -> Option<u64> {
     let mut wrapper = [0; 16];
-    OwnMemory.read(address, &mut wrapper)
-        && wrapper.starts_with(&WRAPPER_MAGIC)
-        && is_in_a_loaded_file(address)
-        && is_in_a_loaded_file(bytemuck::pod_read_unaligned(&wrapper[8..]))
-}
-
-fn is_in_a_loaded_file(address: u64) -> bool {
-    Address::new(address as *mut c_void).and_then(Object::holding).is_some()
+    (OwnMemory.read(wrapper_at, &mut wrapper) && wrapper.starts_with(&WRAPPER_MAGIC))
+        .then_some(())?;
+    let fatbin: u64 = bytemuck::pod_read_unaligned(&wrapper[8..]);
+    linker::find_object(|_, object| {
+        let holds = |segment: &libc::Elf64_Phdr| {
+            let is_read_only = segment.p_type == libc::PT_LOAD && segment.p_flags & libc::PF_W == 0;
+            is_read_only
+                && fatbin.wrapping_sub(object.dlpi_addr).wrapping_sub(segment.p_vaddr)
+                    < segment.p_filesz
+        };
+        linker::segments(object).iter().any(holds).then_some(fatbin)
+    })
 }

@@ -22,7 +22,7 @@ hooks! {
     }
 
     fn cuModuleLoadData | cuModuleLoadFatBinary (call; module: *mut Module, image: u64) {
-        let load = Load::Memory { address: image, is_preserved: false };
+        let load = Load::Module(image);
         // SAFETY: the driver has written the handle.
         on_success(|| call.forward(), || code::loaded(Container::Module(unsafe { *module }), &load, &[]))
     }
@@ -31,7 +31,7 @@ hooks! {
         call; module: *mut Module, image: u64, count: c_uint, options: *const c_uint,
         values: *mut c_void,
     ) {
-        let load = Load::Memory { address: image, is_preserved: false };
+        let load = Load::Module(image);
         // SAFETY: the driver has accepted the arguments, and written the handle.
         on_success(|| call.forward(), || unsafe {
             code::loaded(Container::Module(*module), &load, list(options, count));
@@ -48,7 +48,7 @@ hooks! {
             let is_preserved = list(options, count).iter().zip(list(values, count)).any(
                 |(&option, &value)| option == CU_LIBRARY_BINARY_IS_PRESERVED as c_uint && value != 0,
             );
-            let load = Load::Memory { address: image, is_preserved };
+            let load = Load::Library { address: image, is_preserved };
             code::loaded(Container::Library(*library), &load, list(jit_options, jit_count));
         })
     }
