@@ -14,6 +14,7 @@ mod guests;
 mod lanes;
 mod launch;
 mod launches;
+mod lingering;
 mod overtaking;
 mod placement;
 mod policy;
@@ -29,10 +30,11 @@ pub use caller::Caller;
 pub use copies::{Memory, Source, Transfer};
 pub use lanes::seats::{await_openers, disown, needs_settling, seal_all, settle};
 pub use launch::{Arguments, Launch, Outline};
+pub use lingering::await_drained_masters;
 pub use site::{compile_orders, forget_context, has_orders};
 pub use switch::{is_on, switch_off, switch_on};
 pub use teardown::{await_teardowns, begin_teardown};
-pub use waiting::{Kind, Scope, await_drained_masters};
+pub use waiting::{Kind, Scope};
 
 /// Builds the array on the heap, since a program's thread may have little stack.
 fn boxed_array<T: Default, const N: usize>() -> Box<[T; N]> {

@@ -68,7 +68,8 @@ impl Caller {
         let mut as_guest = task.for_guest().filter(|_| may_share);
         let mut may_open = None;
 
-        for attempt in 1.. {
+        // The last attempt does not share, and so never asks for another.
+        for attempt in 1..=ATTEMPTS {
             let seen = site.shared_openings();
             if let (Some(guests), Some(task)) = (site.open_guests(), &as_guest) {
                 match self.join(site, guests, stream).map(|index| guests.push(index, stream, task))
@@ -77,7 +78,7 @@ impl Caller {
                         self.screen.pacing.joined();
                         return Ok(queued);
                     }
-                    Ok(None) | Err(Refusal::Closed) if attempt < ATTEMPTS => {}
+                    Ok(None) | Err(Refusal::Closed) => {}
                     _ => as_guest = None,
                 }
             }
@@ -120,9 +121,11 @@ impl Caller {
         if shares
             && (threads::census().inside > 0 || self.has_company(site, dispatcher, stream, known))
         {
-            site.count_shared_opening();
             match dispatcher.open_shared(site, self.thread, stream, known.priority) {
-                Ok(()) => return Ok(Step::Again),
+                Ok(()) => {
+                    site.count_shared_opening();
+                    return Ok(Step::Again);
+                }
                 // A carried master needs no idle stream.
                 Err(Busy) => {}
                 Err(reason) => return Err(reason),
@@ -148,8 +151,8 @@ impl Caller {
             Latest::None => false,
             Latest::Shared => {
                 let hosting = &dispatcher.hosting;
-                let is_only_guest = || hosting.guests.was_guest(self.thread, stream);
-                hosting.last_guests(self.thread) > usize::from(is_only_guest())
+                let was_among_them = hosting.guests.was_guest(self.thread, stream);
+                hosting.last_guests(self.thread) > usize::from(was_among_them)
             }
             Latest::Carried { carrier, tasks } => {
                 let is_open =

@@ -1,6 +1,6 @@
 //! Answers waits and queries from lanes' `done` counters, so that they need not seal the master.
 
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst, fence};
+use std::sync::atomic::{Ordering::SeqCst, fence};
 use std::time::{Duration, Instant};
 
 use cudarc::driver::sys::CUctx_flags::CU_CTX_SCHED_BLOCKING_SYNC;
@@ -10,13 +10,13 @@ use super::dispatcher::Dispatcher;
 use super::guests::Guests;
 use super::lanes::handshake::Control;
 use super::lanes::lane::{FAULT_POLL, Lane};
-use super::site::{self, Site};
+use super::lingering::EXIT_PATIENCE;
+use super::site::Site;
 use super::spin::{spin_for, spin_until};
-use super::{switch, teardown};
+use super::switch;
 use crate::driver::{Context, Event, SUCCESS, Status, Stream};
-use crate::tracked::lock;
 use crate::tracked::streams::{self, StreamId};
-use crate::tracked::threads::{self, Thread};
+use crate::tracked::threads;
 
 /// After this long, sealing and asking the driver costs nothing that one could measure.
 const PATIENCE: Duration = Duration::from_millis(10);
@@ -24,12 +24,6 @@ const PATIENCE: Duration = Duration::from_millis(10);
 const GUEST_PATIENCE: Duration = Duration::from_secs(1);
 /// In a context whose waits must sleep, spinning stops at about the cost of a wake-up.
 const BLOCKING_PATIENCE: Duration = Duration::from_micros(20);
-/// A drained master ends within microseconds, unless other work keeps its last blocks off the GPU.
-const EXIT_PATIENCE: Duration = Duration::from_secs(1);
-
-// While these are equal, a query goes to the driver without a lock.
-static SUSPICIONS: AtomicU64 = AtomicU64::new(0);
-static CLEARED: AtomicU64 = AtomicU64::new(0);
 
 /// What a wait is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,9 +67,9 @@ impl Synchronized {
 /// Tasks of one lane that a wait is for.
 #[derive(Clone, Copy)]
 pub struct Pending {
-    control: &'static Control,
-    until: u64,
-    end: Event,
+    pub control: &'static Control,
+    pub until: u64,
+    pub end: Event,
     is_guest: bool,
 }
 
@@ -257,54 +251,6 @@ impl Caller {
     }
 }
 
-impl Site {
-    /// The program is about to learn that these tasks of a carried master have finished.
-    fn note_answered(&self, pending: Pending) {
-        let mut answered = lock(&self.answered);
-        answered.retain(|it| !std::ptr::eq(it.control, pending.control));
-        answered.push(pending);
-        suspect_lingering();
-    }
-}
-
 fn is_synchronized(dispatcher: &Dispatcher, scope: Scope, kind: Kind) -> Option<()> {
     (dispatcher.fault.is_none() && dispatcher.synchronized?.covers(scope, kind)).then_some(())
-}
-
-/// Before a query goes to the driver. A sealed master whose tasks the program has seen finish may
-/// not have ended yet, and the driver would call its streams and events busy.
-pub fn await_drained_masters(thread: &Thread) {
-    let suspicions = SUSPICIONS.load(SeqCst);
-    if CLEARED.load(SeqCst) == suspicions || !switch::is_on() {
-        return;
-    }
-    let Some(_hold) = teardown::hold_contexts(EXIT_PATIENCE) else { return };
-    let mut is_clear = true;
-    for site in site::all() {
-        spin_until(EXIT_PATIENCE, || {
-            have_carried_masters_ended(&site)
-                && !site.guests().is_some_and(|guests| guests.is_about_to_end(thread))
-        });
-        is_clear &= lock(&site.answered).is_empty()
-            && site.guests().is_none_or(|it| it.has_ended(thread) == Ok(true));
-    }
-    if is_clear {
-        CLEARED.store(suspicions, SeqCst);
-    }
-}
-
-/// From here on, a master may outlive a wait for its tasks.
-pub fn suspect_lingering() {
-    SUSPICIONS.fetch_add(1, SeqCst);
-}
-
-/// It takes no lock that an opener holds, since that may be waiting for the caller.
-fn have_carried_masters_ended(site: &Site) -> bool {
-    let is_ending = |it: &Pending| it.control.tail() == it.until && it.control.is_sealed();
-    let mut answered = lock(&site.answered);
-    // One with later tasks is rightly busy, and one that is open is not what the query is about.
-    answered.retain(|it| {
-        it.control.tail() == it.until && (!is_ending(it) || it.end.has_passed() == Ok(false))
-    });
-    !answered.iter().any(is_ending)
 }

@@ -13,11 +13,11 @@ use crate::master::dispatcher::{Dispatcher, Latest, with_lifetime};
 use crate::master::lanes::lane::Lane;
 use crate::master::lanes::pinned::Mapped;
 use crate::master::lanes::seats::{Open, Opener};
+use crate::master::lingering;
 use crate::master::policy::sizing::{Size, Sizing};
 use crate::master::site::Site;
 use crate::master::spin::spin_until;
 use crate::master::switch;
-use crate::master::waiting::suspect_lingering;
 use crate::tracked::lock;
 use crate::tracked::streams::StreamId;
 use crate::tracked::threads::Thread;
@@ -121,8 +121,8 @@ impl Dispatcher {
         priority: i32,
     ) -> Result<(), NativeReason> {
         let guests = self.hosting.guests;
-        // One that is replaced at its own end has started, and only has its rings to drain.
-        let is_successor = guests.is_open();
+        // One that has guests has started, and only has its rings to drain.
+        let is_successor = guests.is_open() && self.hosting.last_guests(thread) > 0;
         self.seat.seal(thread, SealReason::OtherStream);
         let has_ended = || guests.has_ended(thread) != Ok(false);
         if is_successor {
@@ -138,7 +138,7 @@ impl Dispatcher {
         let opener = Opener::begin(thread);
         let (size, arguments) = self.hosting.enrol(thread, site, self.memory, stream, priority);
         self.latest = Latest::Shared;
-        suspect_lingering();
+        lingering::suspect();
         opener.announce(&self.seat, Open::Shared);
         // Calls that enter from here on seal the master. Those that were inside must have left before
         // a stream is asked whether it is idle, and one of them may have wiped the announcement.
