@@ -64,10 +64,10 @@ impl Body {
     }
 }
 
-/// A function whose 32-bit parameters are loaded into `registers` before `code` runs.
-pub(crate) fn function(name: String, registers: &[&str], mut code: Code) -> Result<Function> {
+/// A function whose 32-bit parameters are loaded into [`ARGUMENTS`] before `code` runs.
+pub(crate) fn function(name: String, mut code: Code) -> Result<Function> {
     let (mut params, mut loads) = (Vec::new(), Vec::new());
-    for register in registers {
+    for register in ARGUMENTS {
         let param = register.trim_start_matches('%');
         params.push(Variable::new(Space::Param, Type::B32, param));
         loads.extend(ptx!(".reg .b32 {register}; ld.param.b32 {register}, [{param}];"));

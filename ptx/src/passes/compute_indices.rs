@@ -9,7 +9,7 @@ use crate::body::{BLOCK, TASK, THREAD};
 use crate::code::{Code, ptx};
 use crate::ineligible::Result;
 use crate::names::MARK;
-use crate::syntax::{Statement, Type};
+use crate::syntax::{Operand, Statement, Type};
 
 const AXES: [&str; 3] = ["x", "y", "z"];
 const DIVIDES: &str = "%$$divides";
@@ -55,13 +55,14 @@ fn stand_in(register: &str, axis: &str) -> String {
 
 /// The divisions go behind the `ret` that `code` must end in. One test skips them all.
 pub fn compute_indices(code: &mut Code, required_threads: Option<[u32; 3]>) -> Result<()> {
+    fold_flat_axes(code, required_threads.unwrap_or_default());
     let used = use_stand_ins(code);
     let uses =
         |register, axes: &[&str]| axes.iter().any(|axis| used.contains(&stand_in(register, axis)));
     let (mut start, mut divisions) = (Vec::new(), Vec::new());
-    for (level, known_sizes) in [(THREADS, required_threads), (BLOCKS, None)] {
+    for level in [THREADS, BLOCKS] {
         if level.size == THREADS.size || uses(level.index, &AXES) || uses(level.size, &AXES) {
-            start.extend(level.load_sizes(known_sizes)?);
+            start.extend(level.load_sizes()?);
         }
         if uses(level.index, &AXES) {
             start.extend(level.assume_one_dimension()?);
@@ -75,6 +76,18 @@ pub fn compute_indices(code: &mut Code, required_threads: Option<[u32; 3]>) -> R
     }
     code.prepend(start);
     Ok(())
+}
+
+/// Natively the assembler knows that the index is 0 where `.reqntid` says 1, and nothing of the
+/// sizes. It must know just as much here, since it folds constants into approximate instructions.
+fn fold_flat_axes(code: &mut Code, required_threads: [u32; 3]) {
+    for (axis, _) in AXES.iter().zip(required_threads).filter(|&(_, size)| size == 1) {
+        let index = Operand::Name(format!("%{}.{axis}", THREADS.index));
+        let operands = code.instructions_mut().flat_map(|own| &mut own.operands);
+        operands
+            .filter(|operand| **operand == index)
+            .for_each(|operand| *operand = Operand::Int(0));
+    }
 }
 
 /// Gives the stand-ins that are used.
@@ -108,19 +121,9 @@ impl Level {
         ["x", "y", "z", "all"].map(|axis| stand_in(self.size, axis))
     }
 
-    fn load_sizes(&self, known: Option<[u32; 3]>) -> Result<Vec<Statement>> {
-        let [nx, ny, nz, all] = self.sizes();
-        let values = match known {
-            // The assembler folds these natively too, also into approximate instructions.
-            Some([x, y, z]) => format!(
-                "mov.u32 {nx}, {x}; mov.u32 {ny}, {y}; mov.u32 {nz}, {z}; mov.u32 {all}, {};",
-                x.wrapping_mul(y).wrapping_mul(z)
-            ),
-            None => {
-                format!("ld.shared.v4.u32 {{{nx}, {ny}, {nz}, {all}}}, [{TASK}+{}];", self.offset)
-            }
-        };
-        Ok(ptx!(".reg .b32 {nx}, {ny}, {nz}, {all}; {values}"))
+    fn load_sizes(&self) -> Result<Vec<Statement>> {
+        let (sizes, offset) = (self.sizes().join(", "), self.offset);
+        Ok(ptx!(".reg .b32 {sizes}; ld.shared.v4.u32 {{{sizes}}}, [{TASK}+{offset}];"))
     }
 
     fn assume_one_dimension(&self) -> Result<Vec<Statement>> {

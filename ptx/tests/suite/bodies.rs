@@ -109,6 +109,7 @@ fn bodies_with_the_same_names_do_not_collide_and_a_repeated_one_is_linked_once()
     let (first, second) = (golden("variables"), golden("variables"));
     let linked = link(MASTER, &[&first, &second, &first], NEWEST).unwrap();
     assert!(linked.contains(".branchtargets $$run0, $$run1, $$run0;"), "{linked}");
+    assert!(linked.contains("mov.b32 %$$body, %r;") && !linked.contains("warpshim_run_body"));
     let module = syntax::parse(&linked).unwrap();
     let tables: Vec<_> = module.variables().map(|variable| &variable.name).collect();
     assert_eq!(tables, ["__cudart_i2opi_f$$body0", "__cudart_i2opi_f$$body1"]);

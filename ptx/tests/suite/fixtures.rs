@@ -8,9 +8,10 @@ use warpshim_ptx::{Body, Ineligible, Options, Version, rewrite, syntax};
 
 pub const NEWEST: Version = Version { major: 9, minor: 0 };
 pub const HEADER: &str = ".version 7.8\n.target sm_75\n.address_size 64\n";
-/// A master with nothing in it.
-pub const MASTER: &str =
-    ".version 6.3\n.target sm_75\n.address_size 64\n.extern .func warpshim_run_body;";
+/// A master that does nothing but run a body.
+pub const MASTER: &str = ".version 6.3 .target sm_75 .address_size 64
+    .extern .func warpshim_run_body;
+    .entry master() { .reg .b32 %r; { .param .b32 a; st.param.b32 [a], %r; call warpshim_run_body, (a); } }";
 
 /// A module whose entry `kernel` has a few registers and runs `code`.
 pub fn module(items: &str, code: &str) -> String {

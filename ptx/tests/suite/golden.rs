@@ -14,9 +14,7 @@ fn kernels_become_the_bodies_beside_them() {
     for input in inputs {
         let body = body(&fs::read_to_string(&input).unwrap()).unwrap();
         let mut linked = syntax::parse(&link(MASTER, &[&body], NEWEST).unwrap()).unwrap();
-        linked
-            .items
-            .retain(|item| !matches!(item, Item::Function(own) if own.name == "warpshim_run_body"));
+        linked.items.retain(|item| !matches!(item, Item::Function(own) if own.is_entry));
 
         let expected = input.with_extension("body.ptx");
         if env::var_os("UPDATE_GOLDEN").is_some() {
