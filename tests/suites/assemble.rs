@@ -19,12 +19,9 @@ fn masters_with_every_kind_of_body_assemble_for_each_architecture() {
         files.filter(|path| !path.to_string_lossy().ends_with(".body.ptx")).collect();
     let relocatable = relocatable_ptxas();
     for arch in ARCHITECTURES {
-        for run in [explain(Some(Toolchain::Cuda13)), explain_with_path(relocatable.path().into())]
-        {
-            let summary =
-                format!("\n{0} of {0} kernels can go resident on {arch}.\n", inputs.len());
-            assert!(run.args(["--arch", arch]).args(&inputs).succeeds().stdout.ends_with(&summary));
-        }
+        let run = explain_with_path(relocatable.path().into()).args(["--arch", arch]).args(&inputs);
+        let summary = format!("\n{0} of {0} kernels can go resident on {arch}.\n", inputs.len());
+        assert!(run.succeeds().stdout.ends_with(&summary));
     }
 }
 

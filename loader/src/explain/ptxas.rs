@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, bail};
 use tempfile::TempDir;
-use warpshim_kernels::MASTER_PTX;
+use warpshim_kernels::{MASTER_PTX, MASTER_REGISTERS};
 use warpshim_ptx::{Body, Version, link};
 
 pub struct Ptxas {
@@ -34,11 +34,17 @@ impl Ptxas {
         Ok(Some(ptxas))
     }
 
+    /// Relocatably, as the driver's linker does it.
     pub fn assemble_master(&self, bodies: &[&Body]) -> Result<Assembled> {
-        self.assemble(&link(MASTER_PTX, bodies, self.newest)?)
+        let registers = format!("-maxrregcount={MASTER_REGISTERS}");
+        self.run(&link(MASTER_PTX, bodies, self.newest)?, &["-c", &registers])
     }
 
     pub fn assemble(&self, text: &str) -> Result<Assembled> {
+        self.run(text, &[])
+    }
+
+    fn run(&self, text: &str, options: &[&str]) -> Result<Assembled> {
         let (input, output) = ("kernel.ptx", "kernel.cubin");
         std::fs::write(self.scratch.path().join(input), text)?;
         // PTX for sm_90a needs the same letter here.
@@ -46,7 +52,10 @@ impl Ptxas {
         let letter = target.chars().last().filter(|last| matches!(last, 'a' | 'f'));
         let architecture = format!("-arch=sm_{}{}", self.sm, String::from_iter(letter));
         let mut command = Command::new("ptxas");
-        command.current_dir(&self.scratch).args([&architecture, "-w", input, "-o", output]);
+        command
+            .current_dir(&self.scratch)
+            .args([&architecture, "-w", input, "-o", output])
+            .args(options);
         let outcome = command.output().context("cannot run ptxas")?;
         if outcome.status.success() {
             return Ok(Ok(std::fs::read(self.scratch.path().join(output))?));
