@@ -1,8 +1,5 @@
 // One small program for builds that differ only in their flags. NATIVE_FOR names the reason, if a
 // build's kernels cannot be tasks.
-//
-// The software GPU cannot run machine code, so the build without PTX has -lineinfo, whose copy of the
-// source it runs instead.
 #include "chain.h"
 
 #define QUOTED(word) #word

@@ -96,10 +96,14 @@ static void turn_long(int short_launches) {
     verify("ground", words.read(), wanted);
 }
 
-static Expectation demoted() { return by_default().at_least("launches.resident", 1).native("long-kernel", 20); }
+static Expectation demoted(long launches) {
+    return by_default().at_least("launches.resident", 1).native("long-kernel", launches);
+}
 
-CASE(a_kernel_that_turns_long_returns_to_the_driver, demoted()) { turn_long(0); }
-CASE(short_launches_do_not_hide_a_kernels_long_ones, demoted()) { turn_long(7); }
+CASE(a_kernel_that_turns_long_returns_to_the_driver, demoted(20)) { turn_long(0); }
+
+// Once the long launches break up the runs, most of the 800 are native for `short-run`.
+CASE(short_launches_do_not_hide_a_kernels_long_ones, demoted(5).at_least("launches.native", 600)) { turn_long(7); }
 
 static Expectation seldom_idle(long launches) { return resident(launches).env("WARPSHIM_IDLE_MICROSECONDS", "100000"); }
 

@@ -33,6 +33,7 @@ builds! {
     unsafe_kernels_stay_native_and_in_order: "native",
     debug_builds_stay_native: "for-a-debugger",
     builds_without_ptx_stay_native: "machine-code-only",
+    cubins_that_embed_ptx_go_resident: "ptx-in-the-cubin",
     profiling_builds_go_resident: "with-line-info",
     per_thread_builds_go_resident: "per-thread-default",
     images_packed_with_zstd_go_resident: "images-zstd",
