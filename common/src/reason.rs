@@ -5,7 +5,8 @@ macro_rules! reasons {
     ($(#[$doc:meta])* $type:ident { $($variant:ident = $name:literal: $meaning:literal,)* }) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        #[repr(u8)]
+        // It indexes a counter on the hot path.
+        #[repr(usize)]
         pub enum $type {
             $(#[doc = $meaning] $variant,)*
         }

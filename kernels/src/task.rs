@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-/// The function that the master's PTX declares `.extern` and the rewriter defines:
+/// The function that the master's PTX declares `.extern` and whose calls the rewriter replaces:
 ///
 /// ```text
 /// .func warpshim_run_body(.param .b32 body, .param .b32 task, .param .b32 block,

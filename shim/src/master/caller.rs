@@ -17,6 +17,7 @@ use super::site::Site;
 use super::waiting::Pending;
 use super::{boxed_array, switch};
 use crate::driver::{Context, Event};
+use crate::tracked::events;
 use crate::tracked::memory::Pointers;
 use crate::tracked::streams::StreamId;
 use crate::tracked::threads::Thread;
@@ -100,6 +101,14 @@ impl Caller {
             let guests = site.open_guests()?;
             Some(guests.wait_for(self.thread, event, self.join(site, guests, stream).ok()?, stream))
         }) == Some(Some(true))
+    }
+
+    /// Returns whether the event can be destroyed while masters stay open.
+    pub fn release_event(&self, event: Event) -> bool {
+        self.in_current_site(|site| {
+            site.guests().inspect(|guests| guests.unmark(self.thread, event));
+            events::is_plain(event, site.context)
+        }) == Some(true)
     }
 
     /// After a real wait, when the context is most likely to be idle.

@@ -10,6 +10,7 @@ use super::guests::Hosting;
 use super::lanes::lane::{Lane, Queued};
 use super::lanes::pinned::Mapped;
 use super::lanes::seats::{Open, Opener, Seat};
+use super::site::Gpu;
 use super::spin::spin_until;
 use super::switch;
 use super::task::Task;
@@ -81,6 +82,7 @@ pub struct Dispatcher {
     pub seat: Seat,
     pub memory: Mapped,
     pub master: LoadedMaster,
+    sms: u32,
     /// Blocks of a carried master.
     pub crew: u32,
     /// In order of last use.
@@ -98,7 +100,7 @@ impl Dispatcher {
         context: Context,
         seat: Seat,
         master: LoadedMaster,
-        crew: u32,
+        gpu: &Gpu,
     ) -> driver::Result<Self> {
         let memory = Mapped { host: seat.memory, device_start: driver::pin(seat.memory)? };
         let carried = |index| {
@@ -112,7 +114,8 @@ impl Dispatcher {
             context,
             memory,
             master,
-            crew,
+            sms: gpu.sms,
+            crew: gpu.crew,
             lanes: (0..CARRIED_LANES).map(carried).collect::<Result<_, _>>()?,
             hosting: Hosting::new(seat.guests, memory)?,
             seat,
@@ -213,7 +216,8 @@ impl Dispatcher {
             if captures::is_any_open() || stream.handle.is_capturing()? {
                 return Ok(Some(NativeReason::Capture));
             }
-            Ok(crowding::is_beside(stream, self.context, thread)?.then_some(NativeReason::Crowded))
+            Ok(crowding::fills_gpu_beside(stream, self.context, self.sms, thread)?
+                .then_some(NativeReason::Crowded))
         };
         obstacle().map_err(|cause| self.fail(thread, cause))?.map_or(Ok(()), Err)
     }

@@ -34,14 +34,14 @@ impl Outline {
         self.block.into_iter().fold(self.blocks(), u32::wrapping_mul)
     }
 
-    /// Whether the kernel has a block for every SM.
+    /// Whether a few kernels like this one could have a block on every SM.
     #[inline(always)]
     pub fn may_crowd(&self) -> bool {
-        self.blocks() >= super::switch::fewest_sms()
+        self.blocks() >= super::switch::crowding_blocks()
     }
 
     #[inline(always)]
-    fn blocks(&self) -> u32 {
+    pub fn blocks(&self) -> u32 {
         self.grid.into_iter().fold(1, u32::wrapping_mul)
     }
 }

@@ -1,4 +1,4 @@
-//! Keeps a kernel that may fill every SM from overtaking a master that has not started.
+//! Keeps a kernel that may take the last empty SM from overtaking a master that has not started.
 //!
 //! The master's tasks would have run beside that kernel, and now could only run after it: never, if
 //! it waits for one of them. A master cannot be taken back, and to order the kernel behind it could
@@ -11,6 +11,7 @@ use super::lanes::handshake::Control;
 use super::site::Site;
 use super::spin::{spin_for, spin_until};
 use super::switch;
+use crate::tracked::crowding;
 use crate::tracked::streams::{self, StreamId};
 
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -35,7 +36,10 @@ fn take_unstarted(site: &Site, stream: StreamId) -> Vec<&'static Control> {
     // Whoever keeps the dispatcher for long may be waiting for this thread, and then opens nothing.
     let dispatcher = spin_for(switch::join_terms().least, |_| site.dispatcher.try_lock().ok());
     let Some(mut dispatcher) = dispatcher else { return Vec::new() };
-    let is_beside = |other| !streams::are_ordered(stream, other, site.context);
+    let is_beside = |carrier| {
+        !streams::are_ordered(stream, carrier, site.context)
+            && crowding::blocks_beside(carrier, site.context) >= site.gpu.sms.into()
+    };
     let lanes = dispatcher.iter_mut().flat_map(|it| &mut it.lanes);
     lanes
         .filter(|it| it.carrier.is_some_and(is_beside) && !it.lane.control.has_started())

@@ -35,10 +35,9 @@ impl Screen {
     /// the run seem longer and does no harm.
     #[inline(always)]
     pub fn check(&self, launch: &Outline) -> Result<(), NativeReason> {
-        let narrow_threads = switch::narrow_threads();
-        if launch.threads() > narrow_threads {
+        if launch.threads() > switch::narrow_threads() {
             self.pacing.break_run();
-            return Err(if narrow_threads == 0 { off() } else { Wide });
+            return Err(switch::over_limit());
         }
         let line = line_of::<CACHE_LINES>(launch.function.0);
         if self.refused[line].get() == launch.function.0 as u64 ^ tracked::generation() {
@@ -63,10 +62,4 @@ impl Screen {
         self.refused[line].set(function.0 as u64 ^ generation);
         self.reasons[line].set(reason);
     }
-}
-
-/// Keeps the choice a branch, which costs a wide launch less than a select.
-#[cold]
-fn off() -> NativeReason {
-    MasterOff
 }

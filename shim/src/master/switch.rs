@@ -1,11 +1,11 @@
 //! Whether the master may be used in this process, and how eagerly.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use std::time::Duration;
 
 use cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT;
-use warpshim_common::{MasterMode, info, settings};
+use warpshim_common::{MasterMode, NativeReason, info, settings};
 
 use super::policy::allowance::Terms;
 use crate::driver::Device;
@@ -24,9 +24,13 @@ const TOOL_VARIABLES: &[&str] = &[
     "NSYS_PROFILING_SESSION_ID",
 ];
 
+const HARDWARE_QUEUES: u32 = 8;
+
 /// Most threads in a narrow launch, or zero while the master is off.
 static NARROW_THREADS: AtomicU32 = AtomicU32::new(0);
-static FEWEST_SMS: AtomicU32 = AtomicU32::new(u32::MAX);
+static CROWDING_BLOCKS: AtomicU32 = AtomicU32::new(u32::MAX);
+/// What a launch over that limit is counted as.
+static OVER_LIMIT: AtomicUsize = AtomicUsize::new(NativeReason::MasterOff as usize);
 static IS_OFF_FOR_GOOD: AtomicBool = AtomicBool::new(false);
 
 /// After `cuInit`. Does nothing where the settings, a tool or an earlier [`switch_off`] say no.
@@ -39,11 +43,13 @@ pub fn switch_on() {
     }
     let sms =
         Device::all().filter_map(|it| it.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT).ok());
-    FEWEST_SMS.store(sms.min().unwrap_or(u32::MAX), Relaxed);
+    CROWDING_BLOCKS
+        .store(sms.min().map_or(u32::MAX, |sms| (sms / HARDWARE_QUEUES).max(2)), Relaxed);
     // Pairs with `switch_off`: one of the two stores zero last.
     NARROW_THREADS.store(settings().narrow_threads, SeqCst);
+    OVER_LIMIT.store(NativeReason::Wide as usize, SeqCst);
     if IS_OFF_FOR_GOOD.load(SeqCst) {
-        NARROW_THREADS.store(0, SeqCst);
+        switch_off();
     }
 }
 
@@ -51,6 +57,13 @@ pub fn switch_on() {
 pub fn switch_off() {
     IS_OFF_FOR_GOOD.store(true, SeqCst);
     NARROW_THREADS.store(0, SeqCst);
+    OVER_LIMIT.store(NativeReason::MasterOff as usize, SeqCst);
+}
+
+#[inline(always)]
+pub fn over_limit() -> NativeReason {
+    // SAFETY: only reasons are ever stored.
+    unsafe { std::mem::transmute::<usize, NativeReason>(OVER_LIMIT.load(Relaxed)) }
 }
 
 #[inline(always)]
@@ -58,10 +71,10 @@ pub fn narrow_threads() -> u32 {
     NARROW_THREADS.load(Relaxed)
 }
 
-/// A kernel with fewer blocks leaves an SM empty on any of the devices.
+/// Kernels with fewer blocks leave an SM empty on any of the devices, even with one in every queue.
 #[inline(always)]
-pub fn fewest_sms() -> u32 {
-    FEWEST_SMS.load(Relaxed)
+pub fn crowding_blocks() -> u32 {
+    CROWDING_BLOCKS.load(Relaxed)
 }
 
 #[inline]

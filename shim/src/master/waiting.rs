@@ -16,7 +16,7 @@ use super::spin::{spin_for, spin_until};
 use super::switch;
 use crate::driver::{Context, Event, SUCCESS, Status, Stream};
 use crate::tracked::streams::{self, StreamId};
-use crate::tracked::threads;
+use crate::tracked::{memory, threads};
 
 /// After this long, sealing and asking the driver costs nothing that one could measure.
 const PATIENCE: Duration = Duration::from_millis(10);
@@ -109,7 +109,11 @@ impl Caller {
                 let is_done =
                     self.settle_on(site, guests?.pending_event(self.thread, event)?, kind)?;
                 // For the driver a marked event has passed, so this does the rest of a wait at once.
-                (kind == Kind::Query || event.synchronize().is_ok()).then_some(is_done)
+                if kind == Kind::Wait {
+                    event.synchronize().ok()?;
+                    memory::may_have_been_trimmed();
+                }
+                Some(is_done)
             }
             (Scope::Stream(stream), Some(guests)) => self.answer_guest(site, guests, stream, kind),
             (Scope::Stream(stream), None) => {
@@ -136,6 +140,7 @@ impl Caller {
         if needs_flush {
             // The driver has nothing queued in a guest, so this does the rest of a wait at once.
             stream.handle.synchronize().ok()?;
+            memory::may_have_been_trimmed();
             guests.flushed(index, stream);
         }
         Some(is_done)
@@ -227,6 +232,7 @@ impl Caller {
             });
         }
         let status = real();
+        memory::may_have_been_trimmed();
         if let (SUCCESS, Some(epoch), Scope::Stream(_) | Scope::Context) = (status, epoch, scope) {
             let synchronized = Some(Synchronized { epoch, scope, kind });
             self.in_current_site(|site| {

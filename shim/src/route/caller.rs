@@ -1,7 +1,7 @@
 //! Finds the calling thread's state in two instructions.
 //!
 //! Rust's thread-locals cost a library a function call, and are gone by the time exit handlers run.
-//! This one is a pointer in the static TLS block, which lasts as long as the thread.
+//! This one is two pointers, to the caller and to its thread's record, in the static TLS block, which lasts as long as the thread.
 
 use std::arch::{asm, global_asm};
 use std::ffi::c_void;
@@ -17,7 +17,7 @@ global_asm!(
     ".hidden warpshim_caller",
     ".type warpshim_caller, @object",
     ".balign 8",
-    "warpshim_caller: .zero 8",
+    "warpshim_caller: .zero 16",
     ".popsection",
 );
 
@@ -37,19 +37,41 @@ pub fn existing() -> Option<&'static Caller> {
     }
 }
 
+/// One load less than going through [`existing`].
+///
+/// # Safety
+///
+/// The thread has a caller.
+#[inline(always)]
+pub unsafe fn thread() -> &'static Thread {
+    let thread: *const Thread;
+    // SAFETY: `create` set the thread's own second word, and records are never freed.
+    unsafe {
+        asm!(
+            "mov {0}, qword ptr [rip + warpshim_caller@GOTTPOFF]",
+            "mov {0}, qword ptr fs:[{0} + 8]",
+            out(reg) thread,
+            options(nostack, readonly, preserves_flags),
+        );
+        &*thread
+    }
+}
+
 #[inline]
 pub fn current() -> &'static Caller {
     existing().unwrap_or_else(create)
 }
 
-fn set(caller: *const Caller) {
-    // SAFETY: this writes the thread's own word.
+fn set(caller: *const Caller, thread: *const Thread) {
+    // SAFETY: this writes the thread's own words.
     unsafe {
         asm!(
             "mov {offset}, qword ptr [rip + warpshim_caller@GOTTPOFF]",
             "mov qword ptr fs:[{offset}], {caller}",
+            "mov qword ptr fs:[{offset} + 8], {thread}",
             offset = out(reg) _,
             caller = in(reg) caller,
+            thread = in(reg) thread,
             options(nostack, preserves_flags),
         );
     }
@@ -59,7 +81,7 @@ fn set(caller: *const Caller) {
 #[inline(never)]
 fn create() -> &'static Caller {
     let caller: &Caller = Box::leak(Box::new(Caller::new(Thread::claim())));
-    set(caller);
+    set(caller, caller.thread);
     if let Some(key) = exit_key() {
         // SAFETY: the key is live, and its destructor takes a `Caller`.
         unsafe { libc::pthread_setspecific(key, ptr::from_ref(caller).cast()) };
@@ -69,7 +91,7 @@ fn create() -> &'static Caller {
 
 /// A later destructor that calls CUDA makes a new caller, and this runs again for that one.
 unsafe extern "C" fn at_thread_exit(caller: *mut c_void) {
-    set(ptr::null());
+    set(ptr::null(), ptr::null());
     // SAFETY: `create` leaked it, and the thread is outside every call that borrowed it.
     let caller = unsafe { Box::from_raw(caller.cast::<Caller>()) };
     caller.thread.vacate();

@@ -8,8 +8,13 @@ use crate::driver::{Event, SUCCESS, Status, Stream};
 use crate::master::{self, Caller};
 use crate::tracked::streams::StreamId;
 
-pub fn record_event(event: Event, stream: Stream, forward: impl FnOnce() -> Status) -> Status {
-    among_guests(stream, |caller, stream| caller.record(event, stream), forward)
+pub fn record_event(
+    event: Event,
+    stream: Stream,
+    flags: u32,
+    forward: impl FnOnce() -> Status,
+) -> Status {
+    among_guests(stream, |caller, stream| flags == 0 && caller.record(event, stream), forward)
 }
 
 pub fn make_stream_wait(

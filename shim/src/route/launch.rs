@@ -15,7 +15,7 @@ use crate::tracked::threads::Thread;
 pub fn is_native_at_sight(launch: &Outline) -> bool {
     let Some(caller) = caller::existing() else { return false };
     let thread = caller.thread;
-    if launch.may_crowd() && !thread.is_crowding(launch.stream) {
+    if launch.may_crowd() && !thread.is_crowding(launch.stream, launch.blocks()) {
         return false;
     }
     let Err(reason) = caller.screen.check(launch) else { return false };
@@ -41,7 +41,7 @@ fn back_out(thread: &Thread) -> bool {
 pub unsafe fn launch_natively(forward: impl FnOnce() -> Status) -> Status {
     let status = forward();
     // SAFETY: it found a caller, which lives until the thread ends.
-    unsafe { caller::existing().unwrap_unchecked() }.thread.leave();
+    unsafe { caller::thread() }.leave();
     status
 }
 
@@ -73,7 +73,7 @@ pub fn launch_invalid(forward: impl FnOnce() -> Status) -> Status {
 /// A graph may hold kernels of any size.
 pub fn launch_graph(stream: Stream, forward: impl FnOnce() -> Status) -> Status {
     carefully(SealReason::Graph, || {
-        note_crowding(stream);
+        note_crowding(stream, u32::MAX);
         forward()
     })
 }
@@ -91,7 +91,7 @@ fn run_natively(
     caller.thread.counters.native(reason).count();
     settle(caller, SealReason::Launch);
     if launch.may_crowd() {
-        note_crowding(launch.stream);
+        note_crowding(launch.stream, launch.blocks());
     }
     let status = forward();
     caller.thread.leave();
@@ -99,10 +99,10 @@ fn run_natively(
 }
 
 /// The thread is inside, so no opener can find the stream idle before the launch is in it.
-fn note_crowding(stream: Stream) {
+fn note_crowding(stream: Stream, blocks: u32) {
     let caller = caller::current();
-    if master::is_on() && !caller.thread.is_crowding(stream) {
-        crowding::note(stream, caller.thread);
+    if master::is_on() && !caller.thread.is_crowding(stream, blocks) {
+        crowding::note(stream, blocks, caller.thread);
         caller.give_way(StreamId::new(stream.or_default(false), caller.thread));
     }
 }

@@ -47,7 +47,24 @@ pub fn unload(container: Container, forward: impl FnOnce() -> Status) -> Status 
     prepared(SealReason::Module, || code::forget(container), forward)
 }
 
+/// Making an event queues nothing and waits for nothing, so it seals nothing.
+pub fn create_event(
+    flags: u32,
+    forward: impl FnOnce() -> Status,
+    made: impl FnOnce() -> Event,
+) -> Status {
+    let status = forward();
+    if status == SUCCESS && master::is_on() {
+        events::created(made(), flags);
+    }
+    status
+}
+
 pub fn destroy_event(event: Event, forward: impl FnOnce() -> Status) -> Status {
+    if caller::current().release_event(event) {
+        events::forget(event);
+        return forward();
+    }
     prepared(SealReason::Event, || events::forget(event), forward)
 }
 

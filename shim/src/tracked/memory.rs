@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::ffi::c_void;
 use std::ops::Range;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use cudarc::driver::sys::CUctx_flags::CU_CTX_SYNC_MEMOPS;
 
@@ -15,8 +15,12 @@ use crate::driver::{Allocation, Context, Device};
 const MOST_ALLOCATIONS: usize = 1024;
 const PAGEABLE_LINES: usize = 256;
 const PAGE_BYTES: u64 = 4096;
+/// More than the longest copy that is a task can touch.
+const PROBED_PAGES: usize = 18;
 
 static GENERATION: AtomicU64 = AtomicU64::new(0);
+/// Spares programs without pools a refill after every wait.
+static HAS_SEEN_POOL: AtomicBool = AtomicBool::new(false);
 /// Where the program has found modules' variables. One that is gone only keeps copies native.
 static VARIABLES: Mutex<BTreeSet<u64>> = Mutex::new(BTreeSet::new());
 
@@ -29,6 +33,13 @@ pub fn found_variable(address: u64) {
 /// before any use of the address.
 pub fn may_have_changed() {
     GENERATION.fetch_add(1, Relaxed);
+}
+
+/// After a real wait, which may have given a pool's freed memory back.
+pub fn may_have_been_trimmed() {
+    if HAS_SEEN_POOL.load(Relaxed) {
+        may_have_changed();
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -57,6 +68,8 @@ pub struct Pointers {
     /// Readable ranges that the driver knows nothing of. A part of one may be registered, so only a
     /// range with the same start counts as the same.
     pageable: Vec<Range<u64>>,
+    /// The last run of pages that were found readable.
+    readable: Range<u64>,
 }
 
 impl Pointers {
@@ -107,6 +120,7 @@ impl Pointers {
         self.valid_for = now;
         self.allocations.clear();
         self.pageable.clear();
+        self.readable = 0..0;
         self.pageable.resize(PAGEABLE_LINES, 0..0);
         Some(())
     }
@@ -115,10 +129,13 @@ impl Pointers {
     #[cold]
     fn ask(&mut self, mut index: usize, range: &Range<u64>) -> Option<Option<usize>> {
         let Some(mut allocation) = Allocation::holding(range.start).ok()? else {
-            is_readable(range).then(|| self.pageable[line_of(range.start)] = range.clone())?;
+            self.is_readable(range).then(|| self.pageable[line_of(range.start)] = range.clone())?;
             return Some(None);
         };
         allocation.range.contains(&range.start).then_some(())?;
+        if allocation.owner == Context::NONE {
+            HAS_SEEN_POOL.store(true, Relaxed);
+        }
         allocation.is_writable &= lock(&VARIABLES).range(allocation.range.clone()).next().is_none();
         if self.allocations.len() == MOST_ALLOCATIONS {
             self.allocations.clear();
@@ -127,22 +144,30 @@ impl Pointers {
         self.allocations.insert(index, allocation);
         Some(Some(index))
     }
+
+    /// A freed device pointer is unknown to the driver too, and must not crash us. This looks ahead,
+    /// so that a program that walks through a buffer seldom pays for the system call.
+    fn is_readable(&mut self, range: &Range<u64>) -> bool {
+        let (first, last) = (range.start / PAGE_BYTES, (range.end - 1) / PAGE_BYTES);
+        if !(self.readable.contains(&first) && self.readable.contains(&last)) {
+            let probes: [_; PROBED_PAGES] = std::array::from_fn(|page| {
+                piece((first + page as u64).wrapping_mul(PAGE_BYTES), 1)
+            });
+            // It stops at the first page that cannot be read.
+            let pages = transfer(libc::process_vm_readv, &mut [0; PROBED_PAGES], &probes);
+            self.readable = first..first + pages as u64;
+        }
+        self.readable.contains(&last)
+    }
 }
 
 fn line_of(address: u64) -> usize {
     (address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - PAGEABLE_LINES.ilog2())) as usize
 }
 
-/// A freed device pointer is unknown to the driver too, and must not crash us.
-fn is_readable(range: &Range<u64>) -> bool {
-    let pages = range.start / PAGE_BYTES..=(range.end - 1) / PAGE_BYTES;
-    let probes: Vec<_> = pages.map(|page| piece(page * PAGE_BYTES, 1)).collect();
-    transfer(libc::process_vm_readv, &mut vec![0; probes.len()], &probes)
-}
-
 /// It goes through the kernel, so that a bad address gives an error instead of a crash.
 pub fn write_pageable(to: u64, bytes: &mut [u8]) -> bool {
-    transfer(libc::process_vm_writev, bytes, &[piece(to, bytes.len())])
+    transfer(libc::process_vm_writev, bytes, &[piece(to, bytes.len())]) == bytes.len()
 }
 
 /// Reads through the kernel too, so that a size field that lies gives an error.
@@ -150,7 +175,7 @@ pub(super) struct OwnMemory;
 
 impl warpshim_ptx::Memory for OwnMemory {
     fn read(&self, address: u64, buffer: &mut [u8]) -> bool {
-        transfer(libc::process_vm_readv, buffer, &[piece(address, buffer.len())])
+        transfer(libc::process_vm_readv, buffer, &[piece(address, buffer.len())]) == buffer.len()
     }
 }
 
@@ -161,9 +186,10 @@ fn piece(address: u64, bytes: usize) -> libc::iovec {
 type Transfer =
     unsafe extern "C" fn(i32, *const libc::iovec, u64, *const libc::iovec, u64, u64) -> isize;
 
-fn transfer(call: Transfer, ours: &mut [u8], theirs: &[libc::iovec]) -> bool {
+/// Gives the bytes that were moved.
+fn transfer(call: Transfer, ours: &mut [u8], theirs: &[libc::iovec]) -> usize {
     let local = libc::iovec { iov_base: ours.as_mut_ptr().cast(), iov_len: ours.len() };
     // SAFETY: the kernel checks the program's addresses, and the program named them for this use.
     let moved = unsafe { call(libc::getpid(), &local, 1, theirs.as_ptr(), theirs.len() as u64, 0) };
-    usize::try_from(moved) == Ok(ours.len())
+    moved.try_into().unwrap_or(0)
 }

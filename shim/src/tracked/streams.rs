@@ -36,7 +36,8 @@ struct Orphan {
     context: Context,
     /// `None` if it could not be marked.
     end: Option<Event>,
-    was_crowding: bool,
+    /// What `crowding` had noted for it.
+    blocks: u32,
 }
 
 struct Streams {
@@ -67,7 +68,7 @@ pub fn created(stream: Stream, is_blocking: bool) {
 /// Before the stream is destroyed, while its unfinished work can still be marked.
 pub fn forget(stream: Stream) {
     let Some(Known { context, .. }) = lock(&STREAMS).created.remove(&stream) else { return };
-    let was_crowding = crowding::forget(context, StreamId { handle: stream, owner: 0 });
+    let blocks = crowding::forget(context, StreamId { handle: stream, owner: 0 });
     captures::forget_stream(stream);
 
     let is_capturing = stream.is_capturing() != Ok(false);
@@ -75,12 +76,12 @@ pub fn forget(stream: Stream) {
         bury_orphans(context);
         let mark = || Event::untimed().and_then(|end| end.record(stream).map(|()| end));
         let end = (!is_capturing).then(|| context.while_current(mark).ok()?.ok()).flatten();
-        lock(&STREAMS).orphans.push(Orphan { context, end, was_crowding });
+        lock(&STREAMS).orphans.push(Orphan { context, end, blocks });
     }
 }
 
 /// Drops the context's orphans that have finished, and returns whether that was all of them.
-fn bury_orphans(context: Context) -> bool {
+pub(super) fn bury_orphans(context: Context) -> bool {
     let own: Vec<_> = lock(&STREAMS).orphans.extract_if(.., |it| it.context == context).collect();
     let has_ended = |end: Event| end.has_passed() == Ok(true) && end.destroy().is_ok();
     let left: Vec<_> = own.into_iter().filter(|it| !it.end.is_some_and(has_ended)).collect();
@@ -128,8 +129,7 @@ pub fn are_ordered(one: StreamId, other: StreamId, context: Context) -> bool {
     one == other || has_legacy && is_blocking(one) && is_blocking(other)
 }
 
-pub(super) fn has_crowding_orphan(context: Context) -> bool {
-    let has_one =
-        || lock(&STREAMS).orphans.iter().any(|it| it.context == context && it.was_crowding);
-    has_one() && !bury_orphans(context) && has_one()
+pub(super) fn orphans_blocks(context: Context) -> u64 {
+    let streams = lock(&STREAMS);
+    streams.orphans.iter().filter(|it| it.context == context).map(|it| u64::from(it.blocks)).sum()
 }

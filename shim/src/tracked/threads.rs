@@ -5,7 +5,7 @@
 
 use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
 
 use super::Counters;
 use crate::driver::Stream;
@@ -24,6 +24,7 @@ pub struct Thread {
     /// The last stream that the thread noted as crowding, while that stands. It
     /// only saves a repeated note, so it needs no ordering.
     crowding: AtomicUsize,
+    crowding_blocks: AtomicU32,
     serial: AtomicU64,
     is_vacant: AtomicBool,
     next: AtomicPtr<Thread>,
@@ -36,7 +37,7 @@ impl Thread {
         let vacant =
             all().find(|it| it.is_vacant.load(Relaxed) && it.is_vacant.swap(false, Acquire));
         let thread = vacant.unwrap_or_else(Self::add);
-        thread.set_crowding(None);
+        thread.set_crowding(Stream::LEGACY, 0);
         thread.serial.store(SERIALS.fetch_add(1, Relaxed), Relaxed);
         thread
     }
@@ -81,13 +82,15 @@ impl Thread {
         Inside(self)
     }
 
+    /// Whether the stream is noted as crowding with this many blocks already.
     #[inline(always)]
-    pub fn is_crowding(&self, stream: Stream) -> bool {
-        self.crowding.load(Relaxed) == stream.0
+    pub fn is_crowding(&self, stream: Stream, blocks: u32) -> bool {
+        self.crowding.load(Relaxed) == stream.0 && blocks <= self.crowding_blocks.load(Relaxed)
     }
 
-    pub(super) fn set_crowding(&self, stream: Option<Stream>) {
-        self.crowding.store(stream.map_or(usize::MAX, |stream| stream.0), Relaxed);
+    pub(super) fn set_crowding(&self, stream: Stream, blocks: u32) {
+        self.crowding.store(stream.0, Relaxed);
+        self.crowding_blocks.store(blocks, Relaxed);
     }
 
     pub fn is_nested(&self) -> bool {

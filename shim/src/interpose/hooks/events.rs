@@ -2,17 +2,14 @@
 
 use std::ffi::c_uint;
 
-use warpshim_common::SealReason;
-
 use crate::driver::{Event, Stream};
 use crate::interpose::hook::hooks;
 use crate::route::{self, Kind, lifetimes};
-use crate::tracked::events;
 
 hooks! {
     fn cuEventCreate(call; event: *mut Event, flags: c_uint) {
         // SAFETY: the driver has written it.
-        lifetimes::create(SealReason::Event, call.forward, || events::created(unsafe { *event }, flags))
+        lifetimes::create_event(flags, call.forward, || unsafe { *event })
     }
 
     fn cuEventDestroy | cuEventDestroy_v2 (call; event: Event) {
@@ -20,7 +17,13 @@ hooks! {
     }
 
     fn cuEventRecord | cuEventRecord_ptsz (call; event: Event, stream: Stream) {
-        route::record_event(event, stream.or_default(call.per_thread), call.forward)
+        route::record_event(event, stream.or_default(call.per_thread), 0, call.forward)
+    }
+
+    fn cuEventRecordWithFlags | cuEventRecordWithFlags_ptsz (
+        call; event: Event, stream: Stream, flags: c_uint,
+    ) {
+        route::record_event(event, stream.or_default(call.per_thread), flags, call.forward)
     }
 
     fn cuStreamWaitEvent | cuStreamWaitEvent_ptsz (call; stream: Stream, event: Event, flags: c_uint) {

@@ -130,7 +130,7 @@ fn load(site: &Site, dispatcher: &mut Option<Dispatcher>, build: Build) -> Resul
                 site.give_up(&"too many contexts have masters");
                 return Ok(());
             };
-            dispatcher.insert(Dispatcher::new(site.context, seat, master, site.gpu.crew)?)
+            dispatcher.insert(Dispatcher::new(site.context, seat, master, &site.gpu)?)
         }
     };
     // This is also the master's first launch, for which the driver may drain the GPU once more.

@@ -49,6 +49,11 @@ impl Guests {
         }
     }
 
+    /// Before the event is destroyed. Waits that are already in lanes need only its position.
+    pub fn unmark(&self, thread: &Thread, event: Event) {
+        self.with_open_roster(thread, |roster| roster.events.remove(&event));
+    }
+
     /// What a wait for the event must await, if it is marked.
     pub fn pending_event(&self, thread: &Thread, event: Event) -> Option<Pending> {
         self.with_open_roster(thread, |roster| {

@@ -1,14 +1,20 @@
 //! Sealing a shared master, which gives the order of its guests' work back to the driver.
 
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use warpshim_common::{SealReason, debug};
 use warpshim_kernels::GUEST_LANES;
 
 use super::{Guests, Roster};
 use crate::driver::{self, Stream};
+use crate::master::spin::spin_for;
+use crate::master::switch;
 use crate::tracked::streams::StreamId;
 use crate::tracked::threads::Thread;
+
+/// Lanes that stand still for this part of the time allowed are taken to hold slow tasks.
+const STALLED_PART: u32 = 50;
 
 impl Guests {
     /// When this returns, on any thread, work that is given to the driver follows the guests' tasks.
@@ -16,7 +22,7 @@ impl Guests {
         self.with_open_roster(thread, |roster| {
             roster.is_sealed = true;
             self.is_open.0.store(false, Relaxed);
-            let has_closed_itself = roster.controls.iter().any(|it| it.has_closed_itself());
+            let has_closed_itself = roster.has_closed_itself();
             thread
                 .counters
                 .seals(if has_closed_itself { SealReason::Idle } else { reason })
@@ -69,6 +75,26 @@ impl Guests {
             && self.has_ended(thread) == Ok(false)
     }
 
+    pub fn has_closed_itself(&self, thread: &Thread) -> bool {
+        self.with_roster(thread, |it| it.as_ref().is_some_and(Roster::has_closed_itself))
+    }
+
+    /// Waits as a task would for room, until only lanes are left that have stopped moving.
+    pub fn await_while_draining(&self, thread: &Thread) {
+        let backlog = |roster: &mut Option<Roster>| -> u64 {
+            let controls = roster.iter().flat_map(|it| it.controls);
+            controls.map(|it| it.tail().saturating_sub(it.done())).sum()
+        };
+        let (mut last, mut moved_at) = (0, Duration::ZERO);
+        spin_for(switch::backpressure(), |spent| {
+            let left = self.with_roster(thread, backlog);
+            if std::mem::replace(&mut last, left) != left {
+                moved_at = spent;
+            }
+            (left == 0 || spent - moved_at > switch::backpressure() / STALLED_PART).then_some(())
+        });
+    }
+
     /// Whether no shared master is left on the GPU.
     pub fn has_ended(&self, thread: &Thread) -> driver::Result<bool> {
         self.with_roster(thread, |roster| match roster {
@@ -79,6 +105,10 @@ impl Guests {
 }
 
 impl Roster {
+    fn has_closed_itself(&self) -> bool {
+        self.controls.iter().any(|it| it.has_closed_itself())
+    }
+
     fn hand_over(&mut self, thread: &Thread) -> driver::Result<()> {
         // One reading for events and streams: a stream that need not wait has no event that does.
         let mut done = [0; GUEST_LANES];

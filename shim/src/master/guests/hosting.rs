@@ -16,7 +16,6 @@ use crate::master::lanes::seats::{Open, Opener};
 use crate::master::lingering;
 use crate::master::policy::sizing::{Size, Sizing};
 use crate::master::site::Site;
-use crate::master::spin::spin_until;
 use crate::master::switch;
 use crate::tracked::lock;
 use crate::tracked::streams::StreamId;
@@ -121,13 +120,17 @@ impl Dispatcher {
         priority: i32,
     ) -> Result<(), NativeReason> {
         let guests = self.hosting.guests;
-        // One that has guests has started, and only has its rings to drain.
-        let is_successor = guests.is_open() && self.hosting.last_guests(thread) > 0;
-        self.seat.seal(thread, SealReason::OtherStream);
-        let has_ended = || guests.has_ended(thread) != Ok(false);
-        if is_successor {
-            spin_until(switch::backpressure(), has_ended);
+        // Sealing makes each unfinished guest wait for the slowest, so one that has stopped taking
+        // tasks is left to drain first.
+        let was_open = guests.is_open();
+        if was_open && guests.has_closed_itself(thread) {
+            guests.await_while_draining(thread);
         }
+        self.seat.seal(thread, SealReason::OtherStream);
+        if was_open {
+            guests.await_while_draining(thread);
+        }
+        let has_ended = || guests.has_ended(thread) != Ok(false);
         site.await_within_allowance(|_| {
             (has_ended() && first.handle.is_idle() != Ok(false)).then_some(())
         })

@@ -78,8 +78,12 @@ impl<W: Word> Control<W> {
 
     /// Whether the closing master took the task that ends at `end`, once it has said.
     pub fn verdict(&self, end: u64) -> Option<bool> {
+        self.final_tail().map(|tail| tail >= end)
+    }
+
+    fn final_tail(&self) -> Option<u64> {
         let phase = self.0.phase.0.load(Ordering::Relaxed);
-        (phase & FINAL == FINAL).then_some(phase & !FINAL >= end)
+        (phase & FINAL == FINAL).then_some(phase & !FINAL)
     }
 
     /// Any thread may seal, at any time. Returns whether this call was the one that did.
@@ -87,9 +91,9 @@ impl<W: Word> Control<W> {
         self.0.tail.0.fetch_or(SEALED, Ordering::SeqCst) & SEALED == 0
     }
 
-    /// The position after the last task that was offered.
+    /// The position after the last task that the master may run.
     pub fn tail(&self) -> u64 {
-        self.0.tail.0.load(Ordering::Relaxed) & !SEALED
+        self.final_tail().unwrap_or_else(|| self.0.tail.0.load(Ordering::Relaxed) & !SEALED)
     }
 
     pub fn is_sealed(&self) -> bool {
