@@ -6,14 +6,14 @@ from functools import partial
 from statistics import median
 
 from benchmarks.warm_up import run_warm
-from rig.commands import Outcome, Variables, Words
+from rig.commands import Failure, Outcome, Variables, Words
 from rig.machine import Program
 from rig.steps import Figure, Step, Trial
 
 LAUNCHES = Program("launches", "benchmarks/launches.cu", ("-O2",))
 REPEATS = 5
-# Warm-ups: for the GPU to raise its clocks, and for the master to be compiled too.
-CLOCK_SECONDS, COMPILE_SECONDS = 0.4, 1.5
+# A warm-up that lets the GPU raise its clocks, and loads a master from the driver's compile cache.
+CLOCK_SECONDS = 0.4
 
 
 @dataclass(frozen=True)
@@ -31,14 +31,12 @@ class Workload:
         sizes = (self.threads, self.rounds, self.launches, self.batches)
         return [trial.program(LAUNCHES), self.mode, *map(str, sizes)]
 
-    def run(
-        self, trial: Trial, variables: Variables | None = None, warm_up: float = CLOCK_SECONDS
-    ) -> Outcome:
+    def run(self, trial: Trial, variables: Variables | None = None) -> Outcome:
         """On the software GPU it runs just enough to show that it works."""
         if trial.machine.device.simulated:
             tiny = replace(self, rounds=min(self.rounds, 4), launches=8, batches=2)
             return trial.run([*tiny.words(trial), "0"], variables)
-        return trial.run([*self.words(trial), str(warm_up)], variables)
+        return trial.run([*self.words(trial), str(CLOCK_SECONDS)], variables)
 
 
 @dataclass(frozen=True)
@@ -46,40 +44,64 @@ class Row:
     name: str
     title: str
     workload: Workload
-    most_time: float
+    path: str
+    """A counter that must not be zero, or the row did not measure what it is about."""
+    most_time: float = 1.01
     """The target, as a share of the native time."""
-    target: str
+    target: str = "under 1% slower"
     beside_a_graph: bool = False
 
     @property
     def should_gain(self) -> bool:
         return self.most_time < 1
 
+    @property
+    def needs_the_master(self) -> bool:
+        return self.path in (RESIDENT, DEMOTED)
 
+
+RESIDENT, DEMOTED = "launches.resident", "native_reasons.long-kernel"
 CHAIN = Workload("stream")
 ROUND_TRIP = Workload("round-trip", launches=200)
-NO_LOSS = (1.01, "under 1% slower")
+LONG = Workload("stream", threads=4096, rounds=20_000, launches=40, batches=25)
+MIDDLING = Workload("stream", threads=4096, rounds=1500, launches=200, batches=30)
 ROWS = (
-    Row("chain", "A chain of dependent narrow kernels", CHAIN, 1 / 3, "3 times as fast", True),
-    Row("round-trip", "Launch and synchronise", ROUND_TRIP, 1 / 2, "half the time"),
-    Row("wide", "Wide kernels", Workload("stream", threads=16384), *NO_LOSS),
     Row(
-        "long",
-        "Long narrow kernels",
-        Workload("stream", 4096, 20_000, launches=40, batches=25),
-        *NO_LOSS,
+        "chain",
+        "A chain of dependent narrow kernels",
+        CHAIN,
+        RESIDENT,
+        1 / 3,
+        "3 times as fast",
+        beside_a_graph=True,
     ),
-    Row("alternating", "Narrow kernels between opaque ones", Workload("alternate"), *NO_LOSS),
+    Row("round-trip", "Launch and synchronise", ROUND_TRIP, RESIDENT, 1 / 2, "half the time"),
+    Row("wide", "Wide kernels", replace(CHAIN, threads=16384), "native_reasons.wide"),
+    Row("long", "Long narrow kernels", LONG, DEMOTED),
+    Row(
+        "alternating",
+        "Narrow kernels between opaque ones",
+        Workload("alternate"),
+        "launches.native",
+    ),
+    Row("long-resident", "Long kernels of a few blocks", replace(LONG, threads=1024), RESIDENT),
+    Row("middling", "Narrow kernels too short to be demoted", MIDDLING, RESIDENT),
+    Row(
+        "two-shapes",
+        "One kernel, big and small in turn",
+        replace(MIDDLING, mode="two-shapes"),
+        RESIDENT,
+    ),
 )
 
 
 def run_once(trial: Trial, row: Row) -> Mapping[str, Outcome]:
     """Each side of the comparison, in a process of its own."""
     sides = {"native": row.workload.run(trial)}
-    if row.should_gain and not trial.machine.device.simulated:
-        sides["shim"] = run_warm(trial, row.workload.words(trial), trial.shim(), COMPILE_SECONDS)
+    if row.needs_the_master and not trial.machine.device.simulated:
+        sides["shim"] = run_warm(trial, row.workload.words(trial), trial.shim(), CLOCK_SECONDS)
     else:
-        sides["shim"] = row.workload.run(trial, trial.shim(), COMPILE_SECONDS)
+        sides["shim"] = row.workload.run(trial, trial.shim())
     if row.beside_a_graph:
         sides["graph"] = replace(row.workload, mode="graph").run(trial)
     return sides
@@ -109,6 +131,10 @@ def measure(row: Row, trial: Trial) -> None:
     for side, nanoseconds in times.items():
         trial.note(f"{side}, nanoseconds a launch in each repeat: {nanoseconds}")
     trial.note(f"warpshim's last report: {repeats[-1]['shim'].counters()}")
+    for repeat in repeats:
+        counters = repeat["shim"].counters()
+        if not counters[row.path] or counters.native_reasons & {"master-off", "unsupported"}:
+            raise Failure(f"{row.path} is zero, or the master was off", repeat["shim"])
 
 
 STEPS = {

@@ -4,6 +4,7 @@
 //   graph        replays the batch as a CUDA graph
 //   round-trip   synchronises after every launch
 //   alternate    every other launch is of a kernel that cannot go resident, as a library's cannot
+//   two-shapes   every other launch is of one block and one round
 
 #include "measure.h"
 
@@ -39,10 +40,12 @@ struct Effect {
 
 struct Workload {
     unsigned threads, rounds, launches;
-    bool round_trip, alternate;
+    bool round_trip, alternate, two_shapes;
     unsigned *cells;
     cudaStream_t stream;
     cudaGraphExec_t graph;
+
+    bool is_small(unsigned salt) const { return two_shapes && salt % 2; }
 
     void queue_batch() const {
         if (graph) {
@@ -51,7 +54,8 @@ struct Workload {
         }
         for (unsigned salt = 0; salt < launches; salt++) {
             auto kernel = alternate && salt % 2 ? advance_opaquely : advance;
-            kernel<<<threads / BLOCK, BLOCK, 0, stream>>>(cells, salt, rounds);
+            unsigned blocks = is_small(salt) ? 1 : threads / BLOCK;
+            kernel<<<blocks, BLOCK, 0, stream>>>(cells, salt, is_small(salt) ? 1 : rounds);
             if (round_trip) CHECK(cudaStreamSynchronize(stream));
         }
         CHECK(cudaGetLastError());
@@ -65,33 +69,48 @@ struct Workload {
         CHECK(cudaGraphInstantiateWithFlags(&graph, captured, 0));
     }
 
-    void check(long batches) const {
+    Effect effect_of(long batches, bool on_first_block) const {
         Effect batch, all;
-        for (unsigned salt = 0; salt < launches; salt++)
-            for (unsigned round = 0; round < rounds; round++) batch.then({MULTIPLIER, salt, 1});
-        for (long done = 0; done < batches; done++) all.then(batch);
+        for (unsigned salt = 0; salt < launches; salt++) {
+            unsigned steps = is_small(salt) ? on_first_block : rounds;
+            while (steps--) batch.then({MULTIPLIER, salt, 1});
+        }
+        while (batches--) all.then(batch);
+        return all;
+    }
 
+    void check(long batches) const {
+        Effect first = effect_of(batches, true), rest = effect_of(batches, false);
         unsigned *found = new unsigned[threads];
         CHECK(cudaMemcpy(found, cells, threads * sizeof(unsigned), cudaMemcpyDeviceToHost));
-        for (unsigned cell = 0; cell < threads; cell++)
-            EXPECT(found[cell] == all.offset + cell * all.slope);
+        for (unsigned cell = 0; cell < threads; cell++) {
+            const Effect &effect = cell < BLOCK ? first : rest;
+            EXPECT(found[cell] == effect.offset + cell * effect.slope);
+        }
         delete[] found;
     }
 };
 
 int main(int argc, char **argv) {
     expect_arguments(argc, 6, "launches MODE THREADS ROUNDS LAUNCHES BATCHES WARM_UP_SECONDS");
-    Workload work = {(unsigned)atoi(argv[2]), (unsigned)atoi(argv[3]), (unsigned)atoi(argv[4]),
-                     is(argv[1], "round-trip"), is(argv[1], "alternate")};
+    unsigned threads = atoi(argv[2]), rounds = atoi(argv[3]), launches = atoi(argv[4]);
+    const char *mode = argv[1];
+    Workload work = {threads,
+                     rounds,
+                     launches,
+                     is(mode, "round-trip"),
+                     is(mode, "alternate"),
+                     is(mode, "two-shapes")};
     int batches = atoi(argv[5]);
     double warm_up_seconds = atof(argv[6]);
-    EXPECT(work.round_trip || work.alternate || is(argv[1], "stream") || is(argv[1], "graph"));
+    EXPECT(work.round_trip || work.alternate || work.two_shapes || is(mode, "stream") ||
+           is(mode, "graph"));
 
     CHECK(cudaStreamCreate(&work.stream));
     CHECK(cudaMalloc(&work.cells, work.threads * sizeof(unsigned)));
     CHECK(cudaMemset(work.cells, 0, work.threads * sizeof(unsigned)));
     CHECK(cudaDeviceSynchronize());
-    if (is(argv[1], "graph")) work.capture();
+    if (is(mode, "graph")) work.capture();
 
     long warm_up_batches = 0;
     printf("{\"warm_up_batch_ends\": [");

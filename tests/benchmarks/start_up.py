@@ -31,7 +31,7 @@ def time_to_resident(trial: Trial) -> None:
     seconds = median(wait() for _ in range(1 if trial.quick else 3))
     trial.figure(
         Figure(
-            "From a kernel's first launch until it is resident",
+            "From the first kernel's first launch until it is resident",
             trial.machine.device.kind,
             "",
             f"{seconds:.2f} s",

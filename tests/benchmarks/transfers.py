@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from statistics import median
 
-from benchmarks.device_path import CLOCK_SECONDS, COMPILE_SECONDS
+from benchmarks.device_path import CLOCK_SECONDS
 from rig.commands import Outcome, Words
 from rig.machine import Program
 from rig.steps import Figure, Step, Trial
 
 MESSAGES = Program("messages", "benchmarks/messages.cu", ("-O2", "-lpthread"))
 REPEATS = 3
+COMPILE_SECONDS = 1.5
 THREADS, SMALL_BYTES, LEAST_GAIN = 8, 8, 4
 
 Rates = Mapping[tuple[str, int, int], float]
