@@ -147,6 +147,23 @@ fn bad_input_gets_a_message_that_names_the_cause() {
 }
 
 #[test]
+fn embedded_ptx_is_trusted_only_if_a_compiler_laid_it_out() {
+    assert_verdicts(
+        explain(None).arg(mixed(&["-cubin", "-lineinfo"])),
+        ["resident", "probably", "runtime-call"],
+    );
+
+    let directory = tempfile::tempdir().unwrap();
+    let by_hand = ".version 8.0\n.target sm_75\n.address_size 64\n.file 1 \"k.cu\"
+        .visible .entry k(.param .u64 out) { .reg .b64 a; ld.param.u64 a, [out];
+        \n.loc 1 2 1 st.global.u32 [a], 1;\n}\n";
+    fs::write(directory.path().join("k.ptx"), by_hand).unwrap();
+    let ptxas = Run::without_gpu(Toolchain::Cuda13.tool("ptxas")).directory(directory.path());
+    ptxas.args(["-lineinfo", "k.ptx", "-o", "k.cubin"]).succeeds();
+    assert_eq!(verdicts(explain(None).arg(directory.path().join("k.cubin")))["k"], "no-ptx");
+}
+
+#[test]
 fn a_file_that_cannot_be_used_does_not_hide_the_others() {
     let outcome = explain(None).arg(command()).arg(mixed(&[])).outcome();
     assert_eq!(outcome.status.code(), Some(2));

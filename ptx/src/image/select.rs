@@ -7,22 +7,46 @@ use super::cubin::Cubin;
 use super::fatbin::{Entry, Kind};
 use super::{Architecture, Fmad, Form, Image, Kept, Options};
 use crate::ineligible::{Ineligible, Result, refuse};
-use crate::syntax::{self, Module};
+use crate::syntax::{self, Function, Module};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Source {
     pub text: String,
     pub options: Options,
+    is_embedded: bool,
 }
 
 impl Source {
     pub fn parse(&self) -> Result<Module> {
-        Ok(syntax::parse(&self.text)?)
+        let module = syntax::parse(&self.text)?;
+        if self.is_embedded && !self.is_laid_out_by_llvm(&module) {
+            return refuse(
+                NoPtx,
+                "the cubin's copy of PTX that no known compiler wrote may lack code",
+            );
+        }
+        Ok(module)
+    }
+
+    /// The assembler embeds no line that starts with `.loc` or `//`, even if code follows on it.
+    /// LLVM, which is behind nvcc, NVRTC and Triton, writes no such line. It is known by how it names
+    /// parameters, and only a block comment in inline assembly could end on one.
+    fn is_laid_out_by_llvm(&self, module: &Module) -> bool {
+        let has_its_names = |kernel: &Function| {
+            let mut params = kernel.params.iter().enumerate();
+            params.all(|(index, param)| param.name == format!("{}_param_{index}", kernel.name))
+        };
+        let has_params = module.kernels().any(|kernel| !kernel.params.is_empty());
+        has_params && module.kernels().all(has_its_names) && !self.text.contains("/*")
     }
 
     pub(super) fn new(text: &[u8], options: Options) -> Self {
         // Comments may be in any encoding.
-        Self { text: String::from_utf8_lossy(text).trim_end_matches('\0').to_owned(), options }
+        Self {
+            text: String::from_utf8_lossy(text).trim_end_matches('\0').to_owned(),
+            options,
+            is_embedded: false,
+        }
     }
 
     pub(super) fn embedded_in(cubin: &[u8]) -> Result<Self> {
@@ -32,7 +56,7 @@ impl Source {
             Some(recorded) => Options::parse(&recorded)?,
             None => Options { fmad: Fmad::Unrecorded(cubin.shipped().into()), max_registers: None },
         };
-        Ok(Self::new(&text, options))
+        Ok(Self { is_embedded: true, ..Self::new(&text, options) })
     }
 }
 
