@@ -45,7 +45,7 @@ CASE(a_device_synchronise_flushes_every_lane, with_guests(200, 6)) {
 }
 
 // Together they want more warps, barriers and shared memory than a block of the master has.
-CASE(guests_take_turns_with_warps_barriers_and_shared_memory, with_guests(300, 20)) {
+CASE(guests_take_turns_with_warps_barriers_and_shared_memory, with_guests(300, 20).may_be_native("crowded")) {
     Relay<200>::introduce();
     Stream streams[20];
     Relay<200> relays[20];
@@ -55,7 +55,7 @@ CASE(guests_take_turns_with_warps_barriers_and_shared_memory, with_guests(300, 2
     for (const auto &relay : relays) relay.verify();
 }
 
-CASE(launches_too_large_for_a_guest_keep_their_order, with_guests(100)) {
+CASE(launches_too_large_for_a_guest_keep_their_order, with_guests(100).may_be_native("crowded")) {
     Relay<300>::introduce();
     Party party(3);
     Relay<300> relay;

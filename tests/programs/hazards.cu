@@ -115,7 +115,9 @@ CASE(a_device_synchronise_reports_a_trap, faulted()) {
     fault(cudaErrorLaunchFailure, 0, true, [](cudaStream_t) { return cudaDeviceSynchronize(); });
 }
 
-CASE(no_synchronise_returns_early_while_threads_copy_and_check, resident(20).may_be_native("busy")) {
+// A launch that goes native has a block for every SM of a small GPU.
+CASE(no_synchronise_returns_early_while_threads_copy_and_check,
+     resident(20).may_be_native("busy").may_be_native("crowded")) {
     introduce_chain();
     Words results[4];
     on_threads(4, [&](unsigned thread) {
