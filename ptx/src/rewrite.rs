@@ -11,7 +11,7 @@ use crate::syntax::{Function, Module, Version};
 /// Turns a kernel into a body that gives the same bits, or says why that cannot be promised.
 ///
 /// `assemble` is the driver's compiler, which takes PTX up to version `newest`. It is called only
-/// if the kernel leaves the fusing of floats to it, and nothing else is in the way.
+/// if the kernel leaves choices in its float arithmetic to it, and nothing else is in the way.
 pub fn rewrite(
     module: &Module,
     kernel: &str,
@@ -21,7 +21,13 @@ pub fn rewrite(
 ) -> Result<Body> {
     let kernel = extract_kernel(module, kernel)?;
     let unfused = lower(&pin_floats(&kernel, Fusion::Never)?)?;
-    if options.fmad == Fmad::Off || !has_loose_floats(&kernel) {
+    let needs_confirming = match options.fmad {
+        Fmad::Off => false,
+        Fmad::On => has_loose_floats(&kernel),
+        // An unrecorded `-O0` would also have left constants unfolded.
+        Fmad::Unrecorded(_) => has_loose_floats(&kernel) || has_approximations(&kernel),
+    };
+    if !needs_confirming {
         return Ok(unfused);
     }
     lower(&confirm_floats(&kernel, options, newest, assemble)?)

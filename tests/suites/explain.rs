@@ -164,6 +164,15 @@ fn embedded_ptx_is_trusted_only_if_a_compiler_laid_it_out() {
 }
 
 #[test]
+fn an_unrecorded_option_that_changes_the_arithmetic_shows_in_the_code() {
+    for (level, verdict) in [("-O3", "resident"), ("-O0", "floats-unconfirmed")] {
+        let program = Program::new("explain/constant_sine.cu").toolchain(Toolchain::Cuda12);
+        let cubin = program.flags(["-cubin", "-arch=sm_90", "-lineinfo", "-Xptxas", level]).build();
+        assert_eq!(verdicts(explain(Some(Toolchain::Cuda13)).arg(cubin))["sine"], verdict);
+    }
+}
+
+#[test]
 fn a_file_that_cannot_be_used_does_not_hide_the_others() {
     let outcome = explain(None).arg(command()).arg(mixed(&[])).outcome();
     assert_eq!(outcome.status.code(), Some(2));

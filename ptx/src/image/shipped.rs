@@ -1,13 +1,14 @@
-//! Older cubins do not record whether they were assembled with `--fmad false`. Their instructions
-//! tell: fusing turns multiplies and adds into fewer, other ones.
+//! Older cubins do not record their assembler's options. Their instructions tell of those that
+//! matter: fusing turns multiplies and adds into fewer, other ones, and folding removes them.
 
 use std::collections::BTreeMap;
 
 /// From sm_70 on an instruction has this size, and its operation is in the low bits.
 const INSTRUCTION_BYTES: usize = 16;
 const OPERATION_MASK: u16 = 0x1FF;
-/// FMUL, FADD, FFMA, DMUL, DADD and DFMA. The half-precision ones double as moves, so say nothing.
-const OPERATIONS: [u16; 6] = [0x20, 0x21, 0x23, 0x28, 0x29, 0x2B];
+/// FMUL, FADD, FFMA, DMUL, DADD, DFMA and MUFU. The half-precision ones double as moves, so they
+/// say nothing.
+const OPERATIONS: [u16; 7] = [0x20, 0x21, 0x23, 0x28, 0x29, 0x2B, 0x108];
 
 /// How many of each float instruction some machine code has.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

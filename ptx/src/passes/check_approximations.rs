@@ -18,6 +18,10 @@ fn is_approximate(instruction: &Instruction) -> bool {
     instruction.has_any(&["approx", "full"])
 }
 
+pub fn has_approximations(kernel: &Kernel) -> bool {
+    kernel.routines.iter().any(|routine| routine.code.instructions().any(is_approximate))
+}
+
 pub fn check_approximations(kernel: &Kernel, analysis: &Analysis) -> Result<()> {
     check_calls(kernel)?;
     for instruction in analysis.code.instructions().filter(|own| is_approximate(own)) {

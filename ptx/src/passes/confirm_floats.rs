@@ -49,7 +49,7 @@ pub fn confirm_floats(
 }
 
 /// The shipped code may be another assembler's, so only its float instructions are compared. They
-/// must fit exactly one of the two ways, unless those are the same.
+/// must fit exactly one of the two ways, or both if those are the same.
 fn was_fused(
     name: &str,
     shipped: Option<&FloatCounts>,
@@ -58,11 +58,11 @@ fn was_fused(
 ) -> Result<bool> {
     let fits = |cubin| Cubin::parse(cubin).is_ok_and(|own| Some(&own.float_counts()) == shipped);
     match (fits(fused), fits(unfused)) {
-        _ if same_machine_code(fused, unfused, name) => Ok(false),
+        (true, true) if same_machine_code(fused, unfused, name) => Ok(false),
         (fused, unfused) if fused != unfused => Ok(fused),
         _ => refuse(
             FloatsUnconfirmed,
-            "the cubin does not show whether it was built with --fmad false",
+            "the cubin's options are neither recorded nor clear from its code",
         ),
     }
 }

@@ -17,7 +17,7 @@ mod pin_floats;
 mod promote_arguments;
 mod relocate_symbols;
 
-pub use check_approximations::check_approximations;
+pub use check_approximations::{check_approximations, has_approximations};
 pub use check_instructions::check_instructions;
 pub use check_loops::check_loops;
 pub use check_param_pointers::check_param_pointers;
