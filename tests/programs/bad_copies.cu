@@ -63,6 +63,25 @@ CASE(freed_memory, copies_resident(2)) {
     });
 }
 
+// The free is queued before the copies and happens after them, with no call but a wait to tell of it.
+CASE(pooled_memory_that_a_wait_gave_back, resident(1).at_least("copies.resident", 4).may_be_native("busy")) {
+    introduce_chain();
+    const Stream copying, freeing;
+    Mapped source(1);
+    unsigned *pooled;
+    OK(cudaMallocAsync(&pooled, 4096, freeing));
+    OK(cudaStreamSynchronize(freeing));
+    const auto put = [&] { return cuMemcpyHtoDAsync(reinterpret_cast<CUdeviceptr>(pooled), source, 4, copying); };
+    Gate gate(freeing);
+    OK(cudaFreeAsync(pooled, freeing));
+    for (int copy = 0; copy < 4; copy++) OK(put());
+    OK(cudaStreamSynchronize(copying));
+    gate.open = true;
+    OK(cudaStreamSynchronize(freeing));
+    printf("a put %d\n", put());
+    OK(cudaDeviceSynchronize());
+}
+
 // At one address, the rules for reuse change with the registration.
 CASE(memory_that_is_registered_and_unregistered, copies_resident(8)) {
     alone_and_as_guest([](Party &party, cudaStream_t stream) {

@@ -171,8 +171,7 @@ __global__ void take_salt(unsigned *word) {
 }
 
 // The wide launches read it through the constant cache, which a task's stores would not reach.
-CASE(a_constant_written_between_tasks,
-     with_guests(16).at_least("copies.native", 24).native("wide").may_be_native("crowded")) {
+CASE(a_constant_written_between_tasks, with_guests(16).at_least("copies.native", 24).native("wide")) {
     alone_and_as_guest([](Party &party, cudaStream_t stream) {
         Mapped word(1);
         unsigned wanted = 0;

@@ -67,7 +67,7 @@ template <class Between, class After> static void hand_over(unsigned flags, Betw
 
 static void nothing(Party &, cudaEvent_t) {}
 static void go_wide(Party &party, cudaEvent_t) { party[2].chain.launch_wide(party[2].stream); }
-static Expectation sealed_by_wide() { return with_events(100, 3).native("wide").may_be_native("crowded"); }
+static Expectation sealed_by_wide() { return with_events(100, 3).native("wide"); }
 
 CASE(a_wait_outlives_its_event, with_events(150, 6)) { hand_over(cudaEventDisableTiming, nothing, nothing); }
 

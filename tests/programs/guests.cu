@@ -45,7 +45,7 @@ CASE(a_device_synchronise_flushes_every_lane, with_guests(200, 6)) {
 }
 
 // Together they want more warps, barriers and shared memory than a block of the master has.
-CASE(guests_take_turns_with_warps_barriers_and_shared_memory, with_guests(300, 20).may_be_native("crowded")) {
+CASE(guests_take_turns_with_warps_barriers_and_shared_memory, with_guests(300, 20)) {
     Relay<200>::introduce();
     Stream streams[20];
     Relay<200> relays[20];
@@ -55,7 +55,7 @@ CASE(guests_take_turns_with_warps_barriers_and_shared_memory, with_guests(300, 2
     for (const auto &relay : relays) relay.verify();
 }
 
-CASE(launches_too_large_for_a_guest_keep_their_order, with_guests(100).may_be_native("crowded")) {
+CASE(launches_too_large_for_a_guest_keep_their_order, with_guests(100)) {
     Relay<300>::introduce();
     Party party(3);
     Relay<300> relay;
@@ -146,7 +146,7 @@ template <class Interrupt> static void interrupt_guests(Interrupt interrupt) {
     party.flush_and_verify();
 }
 
-CASE(a_wide_kernel_follows_its_guests_tasks, with_guests(150).native("wide", 6).may_be_native("crowded")) {
+CASE(a_wide_kernel_follows_its_guests_tasks, with_guests(150).native("wide", 6)) {
     interrupt_guests([](Guest &guest) { guest.chain.launch_wide(guest.stream); });
 }
 
@@ -164,7 +164,7 @@ CASE(a_host_function_follows_its_guests_tasks, with_guests(150)) {
     });
 }
 
-CASE(a_graph_follows_its_guests_tasks, with_guests(150).native("capture", 12).may_be_native("crowded")) {
+CASE(a_graph_follows_its_guests_tasks, with_guests(150).native("capture", 12)) {
     interrupt_guests([](Guest &guest) {
         cudaGraph_t graph;
         cudaGraphExec_t replay;
@@ -219,8 +219,11 @@ CASE(a_fault_in_one_guest_reaches_the_others, with_guests(8).may_be_native("faul
     puts("all saw it");
 }
 
-CASE(each_task_runs_once_while_shared_masters_keep_closing,
-     resident(100).at_least("guests", 2).may_be_native("busy").env("WARPSHIM_IDLE_MICROSECONDS", "0")) {
+CASE(each_task_runs_once_while_shared_masters_keep_closing, resident(100)
+                                                                .at_least("guests", 2)
+                                                                .may_be_native("busy")
+                                                                .may_be_native("crowded")
+                                                                .env("WARPSHIM_IDLE_MICROSECONDS", "0")) {
     Party party(4);
     for (unsigned pause : noise(400)) {
         Guest &guest = party[pause >> 30];

@@ -45,6 +45,29 @@ CASE(a_crowd_in_another_threads_stream, native_while_crowded()) {
     });
 }
 
+// Neither kernel covers the GPU alone. Natively a copy needs no SM, so it may be what stops them.
+CASE(copies_beside_two_halves_of_a_crowd,
+     resident(1).may_be_native("wide").may_be_native("may-wait").native("crowded", 10).at_most("copies.resident", 0)) {
+    int sms;
+    unsigned *target;
+    OK(cudaDeviceGetAttribute(&sms, cudaDevAttrMultiProcessorCount, 0));
+    OK(cudaMalloc(&target, 10 * sizeof *target));
+    const Stream halves[2], other;
+    MappedChain chain;
+    Mapped flag(1), source(noise(10)), echo(10);
+    introduce_chain();
+    for (const Stream &half : halves) occupy_until<<<(sms + 1) / 2, 64, 0, half>>>(flag);
+    for (int word = 0; word < 10; word++) {
+        OK(cudaMemcpyAsync(target + word, source + word, 4, cudaMemcpyHostToDevice, other));
+        OK(cudaMemcpyAsync(echo + word, target + word, 4, cudaMemcpyDeviceToHost, other));
+        chain.launch(1, other);
+    }
+    *static_cast<volatile unsigned *>(flag) = 1;
+    OK(cudaDeviceSynchronize());
+    chain.verify("chain");
+    verify("echo", echo.read(), source.read());
+}
+
 // Returns the thread's result.
 static void *on_posix_thread(size_t stack_bytes, void *(*work)(void *), void *argument) {
     pthread_attr_t attributes;

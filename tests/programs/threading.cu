@@ -105,8 +105,7 @@ CASE(a_device_synchronise_waits_for_the_streams_of_ended_threads, with_guests(15
 }
 
 // Another thread seals the master, so each owner must itself order its next native call.
-CASE(per_thread_streams_keep_their_order_across_another_threads_seals,
-     with_guests(100).native("wide").may_be_native("crowded")) {
+CASE(per_thread_streams_keep_their_order_across_another_threads_seals, with_guests(100).native("wide")) {
     introduce_chain();
     MappedChain chains[3];
     on_threads(3, [&](unsigned thread) {
