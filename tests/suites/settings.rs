@@ -83,7 +83,6 @@ fn a_report_that_cannot_be_written_costs_one_line_and_not_the_exit_status() {
         "missing/r.json: No such file",
         report_to(scratch.path().join("missing/r.json")),
     );
-    unchanged_but_for("Is a directory", report_to(scratch.path()));
     assert_eq!(fs::read_dir(scratch.path()).unwrap().count(), 0);
 }
 

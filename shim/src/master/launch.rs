@@ -1,5 +1,6 @@
 //! A launch as the program made it.
 
+use std::arch::asm;
 use std::ffi::c_void;
 
 use cudarc::driver::sys::{
@@ -31,7 +32,12 @@ impl Outline {
     /// Wraps for absurd sizes, which `admission` turns away.
     #[inline(always)]
     pub fn threads(&self) -> u32 {
-        self.block.into_iter().fold(self.blocks(), u32::wrapping_mul)
+        // One running product needs no register but its own, and the compiler would rather build a tree.
+        self.block.into_iter().fold(self.blocks(), |mut product, size| {
+            // SAFETY: it multiplies two registers.
+            unsafe { asm!("imul {:e}, {:e}", inout(reg) product, in(reg) size, options(pure, nomem, nostack)) };
+            product
+        })
     }
 
     /// Whether a few kernels like this one could have a block on every SM.

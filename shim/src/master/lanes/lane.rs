@@ -1,5 +1,6 @@
 //! A ring of tasks, from the side of its one writer.
 
+use std::arch::x86_64::{_MM_HINT_ET0, _mm_prefetch};
 use std::time::Duration;
 
 use warpshim_kernels::{MasterArguments, RING_BYTES};
@@ -134,6 +135,11 @@ impl Lane {
         let from = self.tail as usize % RING_BYTES;
         let to = from + task.bytes();
         task.write(&mut ring[from..to], parcel.as_mut());
+        // The offer waits for these stores, so later tasks' lines are fetched ahead.
+        for ahead in [256, 320] {
+            // SAFETY: a prefetch accesses nothing.
+            unsafe { _mm_prefetch::<_MM_HINT_ET0>(ring.as_ptr().wrapping_add(to + ahead).cast()) };
+        }
         if to > RING_BYTES {
             ring.copy_within(RING_BYTES..to, 0);
         }

@@ -14,6 +14,7 @@ pub trait Word {
     fn store(&self, value: u64, order: Ordering);
     fn fetch_or(&self, bits: u64, order: Ordering) -> u64;
     fn replace(&self, old: u64, new: u64, order: Ordering) -> bool;
+    /// A sequentially consistent fence, right after `replace`.
     fn fence();
 }
 
@@ -41,7 +42,8 @@ macro_rules! implement_word {
 #[cfg(test)]
 use implement_word;
 
-implement_word!(AtomicU64, atomic::fence);
+// On x86-64 the locked instruction of `replace` has been that fence for the processor.
+implement_word!(AtomicU64, atomic::compiler_fence);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Offer {
