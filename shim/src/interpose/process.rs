@@ -2,9 +2,9 @@
 
 use std::fs;
 use std::process;
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::sync::{Mutex, PoisonError};
 
 use warpshim_common::log::{self, Level};
 use warpshim_common::settings::{bad_setting, unknown_variables};
@@ -13,6 +13,7 @@ use warpshim_common::{error, settings, warn};
 use super::guard::guarded;
 use super::{SUCCESS, Status, imports, report_file};
 use crate::route;
+use crate::tracked::lock;
 
 const CUDA_ERROR_INVALID_VALUE: Status = 1;
 
@@ -45,7 +46,7 @@ pub fn initialize(forward: impl FnOnce() -> Status) -> Status {
 
 fn start() {
     static STARTING: Mutex<()> = Mutex::new(());
-    let _alone = STARTING.lock().unwrap_or_else(PoisonError::into_inner);
+    let _alone = lock(&STARTING);
     let owner = OWNER.swap(process::id(), Relaxed);
     if owner != process::id() {
         route::start();

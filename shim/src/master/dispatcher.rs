@@ -17,7 +17,7 @@ use super::task::Task;
 use super::waiting::Synchronized;
 use crate::driver::{self, Context, Event, Function, Module, Stream};
 use crate::tracked::streams::StreamId;
-use crate::tracked::threads::Thread;
+use crate::tracked::threads::{self, Thread};
 use crate::tracked::{captures, crowding};
 
 /// A master that is never sealed still ends, in case the driver waits for it where we cannot see.
@@ -161,7 +161,7 @@ impl Dispatcher {
         self.take_free_lane(thread, stream)?;
 
         let opener = Opener::begin(thread);
-        let epoch = opener.epoch_if_alone().ok_or(NativeReason::Busy)?;
+        let epoch = threads::epoch_if_alone().ok_or(NativeReason::Busy)?;
         self.check_obstacles(thread, stream)?;
         let carried = &mut self.lanes[CARRIED_LANES - 1];
         let (crew, lane) = (carried.lane.index as u16, &mut carried.lane);
@@ -171,7 +171,7 @@ impl Dispatcher {
         // A call that has entered since may have missed the lane, or wiped its announcement while
         // sealing the last one.
         opener.announce(&self.seat, Open::Carried(lane.index));
-        if opener.epoch_if_alone() != Some(epoch) || !switch::is_on() {
+        if threads::epoch_if_alone() != Some(epoch) || !switch::is_on() {
             // A seal that another thread counted has its residency, though an empty one.
             if !lane.control.seal() {
                 thread.counters.residencies.count();

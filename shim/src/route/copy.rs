@@ -3,7 +3,7 @@
 use warpshim_common::{NativeReason, SealReason};
 
 use super::wait::wait;
-use super::{background, caller, settle};
+use super::{background, caller, settled};
 use crate::driver::{SUCCESS, Status};
 use crate::master::{Caller, Kind, Scope, Transfer};
 use crate::tracked::streams::StreamId;
@@ -17,10 +17,7 @@ pub fn transfer(transfer: &Transfer, forward: impl FnOnce() -> Status) -> Status
         if reason == NativeReason::Compiling {
             background::wake();
         }
-        settle(caller, SealReason::Copy);
-        let status = forward();
-        caller.thread.leave();
-        status
+        settled(caller, SealReason::Copy, forward)
     })
 }
 

@@ -3,7 +3,7 @@
 
 use warpshim_common::SealReason;
 
-use super::{caller, settle};
+use super::{caller, settled};
 use crate::driver::{Event, SUCCESS, Status, Stream};
 use crate::master::{self, Caller};
 use crate::tracked::streams::StreamId;
@@ -42,8 +42,5 @@ fn among_guests(
     if is_resident {
         return SUCCESS;
     }
-    settle(caller, SealReason::Event);
-    let status = forward();
-    caller.thread.leave();
-    status
+    settled(caller, SealReason::Event, forward)
 }

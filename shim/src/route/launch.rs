@@ -2,7 +2,7 @@
 
 use warpshim_common::{NativeReason, SealReason};
 
-use super::{background, caller, carefully, settle};
+use super::{background, caller, carefully, settled};
 use crate::driver::{SUCCESS, Status, Stream};
 use crate::master::{self, Caller, Launch, Outline};
 use crate::tracked::crowding;
@@ -89,13 +89,12 @@ fn run_natively(
         background::wake();
     }
     caller.thread.counters.native(reason).count();
-    settle(caller, SealReason::Launch);
-    if launch.may_crowd() {
-        note_crowding(launch.stream, launch.blocks());
-    }
-    let status = forward();
-    caller.thread.leave();
-    status
+    settled(caller, SealReason::Launch, || {
+        if launch.may_crowd() {
+            note_crowding(launch.stream, launch.blocks());
+        }
+        forward()
+    })
 }
 
 /// The thread is inside, so no opener can find the stream idle before the launch is in it.

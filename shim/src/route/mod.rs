@@ -64,6 +64,15 @@ fn settle(caller: &Caller, reason: SealReason) {
     }
 }
 
+/// Makes a call behind every task that has been queued, without ending the thread's run.
+#[inline]
+fn settled(caller: &Caller, reason: SealReason, call: impl FnOnce() -> Status) -> Status {
+    settle(caller, reason);
+    let status = call();
+    caller.thread.leave();
+    status
+}
+
 /// Makes a call between [`enter`] and [`leave`].
 fn carefully(reason: SealReason, call: impl FnOnce() -> Status) -> Status {
     enter(reason);

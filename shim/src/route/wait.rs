@@ -2,7 +2,7 @@
 
 use warpshim_common::SealReason;
 
-use super::{caller, carefully, settle};
+use super::{caller, carefully, settle, settled};
 use crate::driver::{Context, Event, NOT_READY, SUCCESS, Status, Stream};
 use crate::master::{self, Caller, Kind, Scope};
 use crate::tracked::streams::StreamId;
@@ -59,8 +59,7 @@ fn ask_driver(caller: &Caller, scope: Scope, kind: Kind, real: impl FnOnce() -> 
         let status = caller.synchronize(scope, kind, None, real);
         if status != SUCCESS && status != NOT_READY {
             // The error may be sticky, and then the guests must meet it too.
-            settle(caller, SealReason::Synchronize);
-            caller.thread.leave();
+            return settled(caller, SealReason::Synchronize, || status);
         }
         return status;
     }

@@ -19,7 +19,7 @@ use crate::master::site::Site;
 use crate::master::switch;
 use crate::tracked::lock;
 use crate::tracked::streams::StreamId;
-use crate::tracked::threads::Thread;
+use crate::tracked::threads::{self, Thread};
 
 /// Longer than a carried master's, since every guest must drain before the next one opens.
 const AGE: Duration = Duration::from_millis(100);
@@ -147,7 +147,7 @@ impl Dispatcher {
         // a stream is asked whether it is idle, and one of them may have wiped the announcement.
         let epoch = site
             .await_within_allowance(|_| {
-                if guests.is_open() { opener.epoch_if_alone().map(Some) } else { Some(None) }
+                if guests.is_open() { threads::epoch_if_alone().map(Some) } else { Some(None) }
             })
             .flatten()
             .filter(|_| self.seat.is_announced() && guests.is_open() && switch::is_on());

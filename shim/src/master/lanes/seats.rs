@@ -95,10 +95,6 @@ impl<'a> Opener<'a> {
         Self(thread.inside())
     }
 
-    pub fn epoch_if_alone(&self) -> Option<u64> {
-        threads::epoch_if_alone()
-    }
-
     /// Makes `open` the master that calls seal when they enter from here on.
     pub fn announce(&self, seat: &Seat, open: Open) {
         let lane = if let Open::Carried(lane) = open { lane } else { SHARED };
