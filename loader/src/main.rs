@@ -39,6 +39,8 @@ enum Command {
     Top(monitor::top::TopArguments),
     /// Print the jobs on each GPU, and the processes that take no turns
     Status(monitor::status::StatusArguments),
+    /// Print what each user's jobs have used, also those that have ended
+    Usage(monitor::usage::UsageArguments),
     /// Change a running job's weight, priority or limits
     Set(monitor::set::SetArguments),
     /// Print or serve Prometheus metrics
@@ -70,6 +72,7 @@ fn main() -> ExitCode {
         Command::Explain(arguments) => explain::explain(&arguments),
         Command::Top(arguments) => conclude(monitor::top::top(&arguments)),
         Command::Status(arguments) => conclude(monitor::status::status(&arguments)),
+        Command::Usage(arguments) => conclude(monitor::usage::usage(&arguments)),
         Command::Set(arguments) => monitor::set::set(&arguments),
         Command::Metrics(arguments) => conclude(monitor::metrics::metrics(&arguments)),
         Command::Init(arguments) => conclude(monitor::init::init(&arguments)),

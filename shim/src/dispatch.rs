@@ -6,12 +6,14 @@
 mod auto;
 mod careful;
 pub mod events;
+pub mod graphs;
 mod lifecycle;
 pub mod lifetimes;
 pub mod memory;
 mod ops;
 pub mod queue;
 mod repeats;
+mod slices;
 mod wait;
 
 pub use careful::{before_queueing, carefully, carefully_in_context, enter, leave};
@@ -26,13 +28,13 @@ use crate::driver::{Status, is_sticky};
 use crate::exec::{direct, master::Master, split::Splitter};
 use crate::memory::swap;
 use crate::share::TurnGrant;
-use crate::state::{Executor, Flag, Op, Thread};
+use crate::state::{Flag, Op, Thread};
 
 /// Gives the operation to the first executor that takes it. `forward` is the program's own call.
 #[inline(always)]
 pub fn dispatch(op: &Op, forward: impl Fn() -> Status) -> Status {
     let thread = Thread::current();
-    if thread.process.has(Flag::Queue) {
+    if thread.process.has_either(Flag::Queue, Flag::Outranked) {
         return queue::dispatch_by_queue(thread, op, &|| submit(thread, op, &forward));
     }
     if op.takes_time() && thread.alarm.rings() {
@@ -49,6 +51,8 @@ fn submit(thread: &Thread, op: &Op, forward: impl Fn() -> Status) -> (Status, bo
     }
     let mut grant = TurnGrant::new(thread, op);
     let (status, is_task) = if let Ok(status) = Splitter::submit(thread, op, &mut grant) {
+        (status, false)
+    } else if let Some(status) = slices::submit(thread, op) {
         (status, false)
     } else {
         let as_task = Master::submit(thread, op, &mut grant);

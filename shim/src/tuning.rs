@@ -298,6 +298,33 @@ pub mod master {
     }
 }
 
+pub mod sliced {
+    use warpshim_ledger::policy::Window;
+
+    use super::*;
+
+    /// In nanoseconds, like the next.
+    pub const LONGEST_SLICE: u64 = Window::SLICE;
+    /// Work is cut only if it takes longer than this, so that there is a gain to pay for compiling.
+    pub const LONG_WORK: u64 = 2 * LONGEST_SLICE;
+    /// A slice of less than a wave may take this part of the time of one twice its size.
+    pub const MOST_TIME_OF_HALF: f64 = 0.6;
+    /// Of one graph. They all fit the driver's queue, in case they must go at once behind work that waits.
+    pub const MOST_SEGMENTS: u64 = 200;
+    /// Each narrows down where a graph's time goes, and takes about as long as instantiating it.
+    pub const MOST_CUTTINGS: u32 = 8;
+    /// How long a kernel's launches wait for its slice to be compiled: above the time for all but huge kernels.
+    pub const COMPILE_TIMEOUT: Duration = seconds(5);
+    /// How long a launch waits for the context to go idle. Turns leave little in flight but one long launch.
+    pub const IDLE_TIMEOUT: Duration = millis(250);
+    /// How long it waits for other threads' calls to end. Those that queue work take microseconds.
+    pub const CALLS_TIMEOUT: Duration = millis(2);
+    /// The time that copies of updated graphs may take at once, and then one part in so many of all time.
+    pub const COPYING_BUDGET: (Duration, Duration, u32) = (Duration::ZERO, millis(50), 500);
+    /// The same for cutting graphs, which only an outranked job does.
+    pub const CUTTING_BUDGET: (Duration, Duration, u32) = (Duration::ZERO, seconds(5), 20);
+}
+
 pub mod split {
     use super::*;
 
@@ -384,10 +411,12 @@ pub mod share {
     pub const EXIT_TIMEOUT: Duration = seconds(2);
     /// How long an allocation waits for memory that was freed in a stream: above any step of a program.
     pub const QUEUED_FREE_TIMEOUT: Duration = seconds(10);
-    /// For a GPU's thread. Linux's default would add 50 µs to each handover.
+    /// For our threads. Linux's default would add 50 µs to each handover.
     pub const TIMER_SLACK: u64 = MICROSECOND;
     /// How often a ledger is checked to be in place: at each wake-up of an idle thread.
     pub const ENTRY_CHECK_INTERVAL: u64 = 100 * MILLISECOND;
+    /// A change to the node's policy counts once it has lasted this long, which is more than saving it takes.
+    pub const POLICY_SETTLING: u64 = 50 * MILLISECOND;
     /// Each check starts NVML, and can only lead to a warning.
     pub const OUTSIDER_CHECK_INTERVAL: u64 = 30 * SECOND;
     /// A process that is ending may be on the GPU a moment longer than in the ledger.
@@ -400,7 +429,7 @@ pub mod share {
         pub const GRACE: u64 = 200 * MICROSECOND;
         /// After so many pauses in a row that were longer, the turn ends with the work.
         pub const LONG_PAUSES: u32 = 3;
-        /// Work that has not moved for this long stops holding the turn: a third of the turn's lease.
+        /// Work that has not moved for this long stops holding the turn: longer than most kernels.
         pub const STALL: u64 = 100 * MILLISECOND;
         /// Work that is this late may be waiting for the job's work on another GPU.
         pub const LATE: u64 = 500 * MICROSECOND;
@@ -423,8 +452,6 @@ pub mod share {
         pub const TASK_LOAD: u64 = 1;
         /// A stream stays fed while one of this many batches in its window is replaced.
         pub const BATCHES_IN_WINDOW: u64 = 4;
-        /// Work that was never measured may take any time, so even a wide window holds only this many.
-        pub const MOST_UNKNOWN: u64 = 2;
         /// Markers in a stream. Only one that stalls, or has a long run of collectives, can have so many.
         pub const MOST_MARKERS: usize = 1024;
         /// Under a compute limit, a stream may have this many launches in flight after a wait or a pause,
@@ -470,6 +497,8 @@ pub mod share {
         pub const LEAST_OVERRUN: u64 = MILLISECOND;
         /// Work that seems to wait is given so many runs before it may hold calls back again.
         pub const WAITING_RUNS: u8 = 32;
+        /// Of so many runs in a row, one is likely to have had the GPU to itself.
+        pub const RECENT_RUNS: usize = 3;
     }
 
     pub mod sampler {
@@ -481,6 +510,20 @@ pub mod share {
         pub const INTERVAL_FOR_EACH_STREAM: u64 = 200 * MICROSECOND;
         /// Once all streams have been idle for this long, sampling stops until the next call.
         pub const REST_AFTER: u64 = SECOND;
+        /// A job that is alone is sampled less often once it has had so many samples, down to this interval.
+        pub const LONE_SAMPLES: u64 = 50;
+        pub const LONE_INTERVAL: u64 = 50 * MILLISECOND;
+    }
+
+    pub mod usage {
+        use super::*;
+
+        /// A peak that has grown by this factor is saved at once, and a smaller one with the next check.
+        pub const PEAK_GROWTH: f64 = 1.125;
+        /// How often an entry is written though nothing has changed, which tells when its job was last seen.
+        pub const RENEWAL: u64 = 10 * SECOND;
+        /// How long a save waits for another thread's, which takes microseconds.
+        pub const SAVE_TIMEOUT: Duration = millis(100);
     }
 }
 

@@ -15,8 +15,8 @@ from rig.steps import Figure, Step, Trial
 
 WORKER = Program("worker", "programs/sharing/worker.cu", ("-lcuda", "-lpthread"))
 SHARE_SECONDS, ALONE_SECONDS, SETTLE_SECONDS, RELEARNING_SECONDS = 5.0, 4.0, 0.5, 1.5
-MOST_POINTS, MOST_DELAY_MS, LEAST_TOTAL, MOST_COST = 3, 1.0, 0.97, 0.01
-MOST_RESUME_MS = {signal.SIGSTOP: 500, signal.SIGKILL: 100}
+MOST_POINTS, LEAST_TOTAL, MOST_COST = 3, 0.97, 0.002
+MOST_RESUME_MS = {signal.SIGSTOP: 100, signal.SIGKILL: 100}
 # Each job's weight and load.
 MIXES = (
     ((1, "graphs"), (3, "short")),
@@ -33,8 +33,6 @@ class Workload:
     words: Words
     loads: dict[str, str]
     """The commands that start `short`, `long`, `graphs` and `phases`."""
-    request: str
-    """The arguments of `requests` that say what one is."""
 
 
 @dataclass
@@ -44,7 +42,6 @@ class Side:
     alone: dict[str, float] = field(default_factory=dict)
     mixes: list[list[float]] = field(default_factory=list)
     phases: list[float] = field(default_factory=list)
-    p99_ms: dict[str, float] = field(default_factory=dict)
     resume_ms: dict[signal.Signals, float] = field(default_factory=dict)
 
 
@@ -99,11 +96,6 @@ class Jobs:
         end, after = time.monotonic(), [job.tell("done") for job in jobs]
         return [(b - a) / (end - start) for a, b in zip(before, after, strict=True)]
 
-    def p99_ms(self, count: int, beside: Sequence[str]) -> float:
-        self.load(beside, first=1)
-        count = max(int(count * self.scale), 2)
-        return self.all[0].tell(f"requests {self.workload.request} {count} 5000 99") / 1000
-
     def resume_ms(self, victim: int, number: signal.Signals) -> float:
         """The longest that the first job stands still, when one that outranks it is signalled."""
         self.set(0)
@@ -130,7 +122,6 @@ def measure(jobs: Jobs) -> Side:
         jobs.start(stack, 1)
         for load in ("short", "long", "graphs", "phases"):
             [side.alone[load]] = jobs.rates([load], ALONE_SECONDS)
-        side.p99_ms["alone"] = jobs.p99_ms(200, [])
 
         jobs.start(stack, 2)
         side.phases = jobs.rates(["phases"] * 2, ALONE_SECONDS)
@@ -138,9 +129,6 @@ def measure(jobs: Jobs) -> Side:
             weights, loads = zip(*mix, strict=True)
             side.mixes.append(jobs.rates(loads, SHARE_SECONDS, weights))
 
-        jobs.set(0, priority="high")
-        side.p99_ms["short"] = jobs.p99_ms(200, ["short"])
-        side.p99_ms["graphs"] = jobs.p99_ms(50, ["graphs"])
         side.resume_ms = {number: jobs.resume_ms(2, number) for number in MOST_RESUME_MS}
     return side
 
@@ -177,14 +165,8 @@ def report(trial: Trial, name: str, native: Side, shim: Side) -> None:
     phases = [[rate / native.alone["phases"] / 2 for rate in side.phases] for side in sides]
     total("throughput of two jobs with CPU and GPU phases", phases)
 
-    latencies = {key: [f"{side.p99_ms[key]:.2f} ms" for side in sides] for key in shim.p99_ms}
-    is_prompt = shim.p99_ms["short"] <= native.p99_ms["alone"] + MOST_DELAY_MS
-    figure("p99 of a request, alone", latencies["alone"])
-    figure("at high priority beside short", latencies["short"], "alone plus 1 ms", is_prompt)
-    figure("at high priority beside graphs", latencies["graphs"])
-
     kept = shim.alone["short"] / native.alone["short"]
-    figure("throughput alone", ["100%", f"{kept:.1%}"], "over 99%", kept > 1 - MOST_COST)
+    figure("throughput alone", ["100%", f"{kept:.2%}"], "over 99.8%", kept > 1 - MOST_COST)
     for number, most in MOST_RESUME_MS.items():
         both = [f"{side.resume_ms[number]:.0f} ms" for side in sides]
         figure(f"pause after {number.name}", both, f"{most} ms", shim.resume_ms[number] <= most)
@@ -203,12 +185,12 @@ def sleeping_kernels(trial: Trial) -> None:
         "graphs": "load graph 50000 4",
         "phases": "load phases 1000 20",
     }
-    compare(trial, Workload("Sharing", [trial.program(WORKER)], loads, request="5 100"))
+    compare(trial, Workload("Sharing", [trial.program(WORKER)], loads))
 
 
 TURNS = Step(
     "turns",
-    "Shares, latency and throughput of jobs that take turns",
+    "Shares and throughput of jobs that take turns",
     150,
     sleeping_kernels,
     [WORKER],

@@ -1,4 +1,4 @@
-"""Checks warpshim on this machine's GPU, in four parts of one command each.
+"""Checks warpshim on this machine's GPU, in five parts of one command each.
 
 The first gives the safety verdict and the headline ratios within five minutes. The others take
 under ten minutes each. A step that fails or hangs does not stop the rest.

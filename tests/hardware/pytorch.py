@@ -1,8 +1,8 @@
 """Steps that run PyTorch: it must be unharmed, and none of its launches may pass unseen."""
 
-from benchmarks import sharing
+from benchmarks import preemption, sharing
 from hardware.python import workload
-from rig.commands import Failure, Outcome, Variables
+from rig.commands import Failure, Outcome, Variables, Words
 from rig.steps import Figure, Trial
 
 LIBRARIES = ("cublas", "cudnn", "cufft")
@@ -60,8 +60,26 @@ def compare_with_cupti(trial: Trial) -> None:
     trial.check_each(compare, LIBRARIES, at_once=len(LIBRARIES))
 
 
-def training_beside_inference(trial: Trial) -> None:
-    words = workload(trial, "torch_jobs.py", "32" if trial.machine.device.simulated else "2048")
+def jobs(trial: Trial) -> Words:
+    return workload(trial, "torch_jobs.py", "32" if trial.machine.device.simulated else "2048")
+
+
+def training_in_turns(trial: Trial) -> None:
     loads = {load: f"load {load}" for load in ("short", "long", "graphs", "phases")}
-    sharing.compare(trial, sharing.Workload("PyTorch", words, loads, request=""))
+    sharing.compare(trial, sharing.Workload("PyTorch", jobs(trial), loads))
+    void_rehearsed_figures(trial)
+
+
+def serving_beside_training(trial: Trial) -> None:
+    requests = {
+        "an eager request": preemption.Request("eager", 200, 5000),
+        "a request in a graph": preemption.Request("graph", 200, 5000),
+        "a request of about 25 ms": preemption.Request("large", 40, 25000, is_long=True),
+    }
+    loads = {
+        "eager training": preemption.Load("load short"),
+        "training in graphs": preemption.Load("load graphs"),
+        "long products without PTX": preemption.Load("load long", can_be_cut=False),
+    }
+    preemption.compare(trial, preemption.Workload("PyTorch", jobs(trial), requests, loads))
     void_rehearsed_figures(trial)

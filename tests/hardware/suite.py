@@ -10,6 +10,7 @@ from benchmarks import (
     many_tasks,
     opaque_launches,
     pooling,
+    sharing,
     splitting,
     transfers,
 )
@@ -29,6 +30,7 @@ from hardware import (
     questions,
     queued_python,
     random_programs,
+    slices,
     versions,
 )
 from hardware.timetable import Part
@@ -136,8 +138,8 @@ SECOND_SLOTS = (
                300, partial(cases.check_every_mode, "static"), needs=[needs.real_gpu])),
 )
 THIRD_SLOTS = (
-    (190, Step("pytorch-turns", "Do PyTorch training and inference get what was agreed?", 240,
-               pytorch.training_beside_inference, needs=TORCH)),
+    (150, Step("pytorch-turns", "Do PyTorch's jobs get the shares that were agreed?", 240,
+               pytorch.training_in_turns, needs=TORCH)),
     (15, BENCHMARKS["spread"]),
     *((15, BENCHMARKS[row.name]) for row in device_path.ROWS if not row.should_gain),
     (32, pooling.BANDWIDTH),
@@ -151,6 +153,12 @@ QUEUE_SLOTS = (
                200, queued_python.check_loops, needs=[queued_python.any_library])),
     *zip((15, 40, 55, 15), opaque_launches.STEPS, strict=True),
 )
+PREEMPTION_SLOTS = (
+    (50, check("slices", "Do slices and segments give the same bits?", 80, slices.check_cases,
+               [*slices.CASES, sharing.WORKER])),
+    (125, Step("pytorch-serving", "How long does PyTorch's serving wait for its training?", 170,
+               pytorch.serving_beside_training, needs=TORCH)),
+)
 LAST_SLOT = (
     35, check("programs-shared", "The cases in every mode, with the shared runtime, as time allows",
               300, partial(cases.check_every_mode, "shared"))
@@ -158,13 +166,15 @@ LAST_SLOT = (
 # fmt: on
 
 FIRST_SLOTS = (RUNTIME_TABLES, *SAFETY_SLOTS, *HEADLINE_SLOTS, LIBRARY_TABLES)
-NAMED = [step for _, step in (*FIRST_SLOTS, *SECOND_SLOTS, *THIRD_SLOTS, *QUEUE_SLOTS)]
+LATER_SLOTS = (*SECOND_SLOTS, *THIRD_SLOTS, *QUEUE_SLOTS, *PREEMPTION_SLOTS)
+NAMED = [step for _, step in (*FIRST_SLOTS, *LATER_SLOTS)]
 BRIEF_SLOTS = [(BRIEF_SECONDS, step) for step in benchmarks.STEPS if step not in NAMED]
 PARTS = (
     Part("the safety verdict and the headline ratios", 300, FIRST_SLOTS),
     Part("every test program, Python's libraries, limits and swap", 590, SECOND_SLOTS),
-    Part("sharing, NCCL and the other benchmarks", 590, (*THIRD_SLOTS, *BRIEF_SLOTS, LAST_SLOT)),
+    Part("sharing, NCCL and the other benchmarks", 560, (*THIRD_SLOTS, *BRIEF_SLOTS, LAST_SLOT)),
     Part("the queue", 240, QUEUE_SLOTS),
+    Part("preemption", 200, PREEMPTION_SLOTS),
 )
 SAFETY = [step for _, step in SAFETY_SLOTS]
 HEADLINES = [step for _, step in HEADLINE_SLOTS]

@@ -7,6 +7,7 @@ use std::{env, fs};
 use serde::Deserialize;
 
 use crate::expectation::Expectation;
+use crate::machine::Machine;
 use crate::program::{Program, programs};
 use crate::report::Report;
 use crate::run::Run;
@@ -88,6 +89,12 @@ impl Case {
         let run = Run::new(&self.program).arg(&self.name).gpus(self.gpus);
         let run = self.launch_cost.as_deref().into_iter().fold(run, Run::launch_cost);
         let run = master.into_iter().fold(run, Run::master);
+        self.env.iter().fold(run, |run, (name, value)| run.env(name, value))
+    }
+
+    /// The case as a job on that machine, beside whatever else runs there.
+    pub fn on(&self, machine: &Machine) -> Run {
+        let run = machine.job(&self.name, &self.program).arg(&self.name);
         self.env.iter().fold(run, |run, (name, value)| run.env(name, value))
     }
 

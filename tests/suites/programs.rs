@@ -87,17 +87,21 @@ fn check_build(name: &str) {
     });
 }
 
+pub fn check_cases(build: &str, check: impl Fn(&Case) + RefUnwindSafe) {
+    check_each(&Build::named(build).cases(), check);
+}
+
 /// Goes on after a failure, since which cases fail together points to the cause. The last panic
 /// repeats each one's message, for logs that keep only their end.
-pub fn check_cases(build: &str, check: impl Fn(&Case) + RefUnwindSafe) {
+pub fn check_each(cases: &[Case], check: impl Fn(&Case) + RefUnwindSafe) {
     let failure = |case: &Case| {
         let panic = catch_unwind(|| check(case)).err()?;
         let message = panic.downcast_ref::<String>().map(String::as_str);
         let message = message.or(panic.downcast_ref::<&str>().copied()).unwrap_or_default();
         Some(format!("{}: {message}", case.name))
     };
-    let failures: Vec<_> = Build::named(build).cases().iter().filter_map(failure).collect();
-    assert!(failures.is_empty(), "failing cases of {build}:\n{}", failures.join("\n"));
+    let failures: Vec<_> = cases.iter().filter_map(failure).collect();
+    assert!(failures.is_empty(), "failing cases:\n{}", failures.join("\n"));
 }
 
 /// Runs under the shim, which must change no output, print nothing and account for every launch.

@@ -9,10 +9,10 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, ensure};
 use rustix::io::Errno;
 use warpshim_common::text::printable;
+use warpshim_ledger::users::{group_id, user_name};
 use warpshim_ledger::{directory, roster};
 
 use super::DirectoryOption;
-use super::accounts::{group_id, user_name};
 
 /// New files get the directory's group.
 const DIRECTORY_MODE: u32 = 0o2770;

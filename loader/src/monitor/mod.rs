@@ -2,7 +2,6 @@
 //!
 //! Whoever may write to the meeting directory chooses every name in it, so all of them are escaped.
 
-mod accounts;
 pub mod init;
 pub mod metrics;
 mod rates;
@@ -14,6 +13,7 @@ mod table;
 mod tests;
 mod text;
 pub mod top;
+pub mod usage;
 
 use std::env;
 use std::ffi::OsString;
@@ -22,7 +22,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::ValueHint;
 use warpshim_common::Settings;
-use warpshim_common::settings::DECLARED;
+use warpshim_common::settings::BadSetting;
 use warpshim_ledger::directory;
 
 const DIR_VARIABLE: &str = "WARPSHIM_DIR";
@@ -37,7 +37,7 @@ struct DirectoryOption {
 impl DirectoryOption {
     fn given(&self) -> Result<Option<PathBuf>> {
         let settings = match &self.dir {
-            Some(dir) => parse_flag("dir", dir)?,
+            Some(dir) => Settings::of_flag("dir", dir).map_err(as_flag)?,
             None => Settings::read(|name| env::var_os(name).filter(|_| name == DIR_VARIABLE))?,
         };
         Ok(settings.dir)
@@ -48,12 +48,7 @@ impl DirectoryOption {
     }
 }
 
-/// Reads one flag of `warpshim run`. The other settings keep their defaults.
-fn parse_flag(flag: &str, value: &OsString) -> Result<Settings> {
-    let variable = DECLARED.iter().find(|it| it.flag() == flag).map(|it| it.variable());
-    let read = Settings::read(|name| (variable.as_deref() == Some(name)).then(|| value.clone()));
-    Ok(read.map_err(|mut bad| {
-        bad.variable = format!("--{flag}");
-        bad
-    })?)
+/// Puts the dashes before a flag's name.
+fn as_flag(bad: BadSetting) -> BadSetting {
+    BadSetting { variable: format!("--{}", bad.variable), ..bad }
 }

@@ -8,7 +8,7 @@ use super::survey::{Gpu, Survey};
 /// What a job got. All but the launch rates are fractions of the time.
 #[derive(Clone, Copy, Debug)]
 pub struct Rates {
-    /// `None` if its GPU time was not measured, because it was alone or takes no turns.
+    /// `None` if its GPU time was not measured, because a process lost track of its work.
     pub share: Option<f64>,
     /// `None` if it had no work.
     pub entitlement: Option<f64>,
@@ -39,16 +39,16 @@ fn measure(gpu: &mut Gpu, earlier: &Gpu) {
             |count: fn(&Job) -> u64| count(job).saturating_sub(count(&before.job)) as f64 / elapsed;
         let (share, waiting) =
             (rate(|it| it.account.used).min(1.0), rate(|it| it.account.waited).min(1.0));
-        let is_measured = ![job.state, before.job.state].contains(&TurnState::Alone);
         let rates = entry.rates.insert(Rates {
-            share: is_measured.then_some(share),
+            share: job.is_measured.then_some(share),
             entitlement: None,
             waiting,
             resident: rate(|it| it.resident_launches) * SECOND as f64,
             native: rate(|it| it.native_launches) * SECOND as f64,
         });
         if job.takes_turns && (share + waiting > 0.0 || job.state != TurnState::Idle) {
-            claims.push((Claim { terms: job.terms, share }, rates));
+            let weight = if job.overlaps { 1.0 } else { job.terms.weight };
+            claims.push((Claim { terms: Terms { weight, ..job.terms }, share }, rates));
         }
     }
     let (claims, rates): (Vec<_>, Vec<_>) = claims.into_iter().unzip();

@@ -8,13 +8,13 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::ArgGroup;
-use warpshim_common::MemoryLimit;
 use warpshim_common::text::printable;
-use warpshim_ledger::{Change, Job, Ledger, Terms, now};
+use warpshim_common::{MemoryLimit, mps};
+use warpshim_ledger::users::user_name;
+use warpshim_ledger::{Change, Job, Ledger, TERM_NAMES, VersionedTerms, now};
 
-use super::accounts::user_name;
 use super::survey::{id_of, ledgers, open_roster};
-use super::{DirectoryOption, parse_flag, text};
+use super::{DirectoryOption, as_flag, text};
 use crate::terminal::{complain, conclude};
 
 const BAD_VALUE: u8 = 2;
@@ -56,18 +56,16 @@ pub fn set(arguments: &SetArguments) -> ExitCode {
 }
 
 fn read_change(arguments: &SetArguments) -> Result<Change> {
-    let parse = |flag, value: &Option<OsString>| {
-        let Some(value) = value else { return Ok(None) };
-        // An unset shell variable must not lift a limit.
-        ensure!(!value.as_encoded_bytes().trim_ascii().is_empty(), "--{flag} is empty");
-        parse_flag(flag, value).map(Some)
-    };
-    Ok(Change {
-        weight: parse("weight", &arguments.weight)?.map(|it| it.weight),
-        priority: parse("priority", &arguments.priority)?.map(|it| it.priority),
-        compute_limit: parse("compute-limit", &arguments.compute_limit)?.map(|it| it.compute_limit),
-        memory_limit: parse("memory-limit", &arguments.memory_limit)?.map(|it| it.memory_limit),
-    })
+    let SetArguments { weight, priority, compute_limit, memory_limit, .. } = arguments;
+    let values = TERM_NAMES.into_iter().zip([weight, priority, compute_limit, memory_limit]);
+    values.filter_map(|(flag, value)| Some((flag, value.as_ref()?))).try_fold(
+        Change::default(),
+        |all, (flag, value)| {
+            // An unset shell variable must not lift a limit.
+            ensure!(!value.as_encoded_bytes().trim_ascii().is_empty(), "--{flag} is empty");
+            Ok(all.or(Change::parse(flag, value).map_err(as_flag)?))
+        },
+    )
 }
 
 fn steer(wanted: &str, change: Change, directory: &Path) -> Result<()> {
@@ -84,16 +82,18 @@ fn steer(wanted: &str, change: Change, directory: &Path) -> Result<()> {
     let mut pending = None;
     if let Some((roster, job)) = roster.as_ref().and_then(|it| Some((it, it.job(chosen)?))) {
         roster.update_terms(&job, change).context("cannot write to the roster")?;
-        let versioned_terms = job.versioned_terms.changed(change, now());
-        let terms = describe(versioned_terms.terms(), versioned_terms.memory_limit(), 0);
+        let terms = describe(job.versioned_terms.changed(change, now()), 0);
         pending = Some(format!("{}, on no GPU yet: {terms}", job.identity.name()));
     }
     for (uuid, ledger) in open_ledgers(directory, |_| ())? {
         let Some(job) = ledger.job(chosen) else { continue };
         let terms = ledger.update_terms(&job, change);
         let terms = terms.with_context(|| format!("cannot write to the ledger of {uuid}"))?;
-        let terms = describe(terms, terms.memory_limit.map(MemoryLimit::Bytes), job.memory());
-        lines.push(format!("{} on {uuid}: {terms}", job.identity.name()));
+        lines.push(format!("{} on {uuid}: {}", job.identity.name(), describe(terms, job.memory())));
+        lines.extend(
+            (job.overlaps && terms.terms().needs_attribution())
+                .then(|| mps::ONLY_PRIORITIES.into()),
+        );
     }
     if lines.is_empty() {
         lines.push(pending.context("the job has just ended")?);
@@ -144,13 +144,14 @@ pub(super) fn choose<'a>(
     }
 }
 
-/// A job that is on no GPU may still have its `memory_limit` as a fraction.
-fn describe(terms: Terms, memory_limit: Option<MemoryLimit>, held: u64) -> String {
+/// A job that is on no GPU may still have its memory limit as a fraction.
+fn describe(versioned_terms: VersionedTerms, held: u64) -> String {
+    let (terms, memory_limit) = (versioned_terms.terms(), versioned_terms.memory_limit());
     let or_none = |limit: Option<String>| limit.unwrap_or_else(|| "none".into());
     let mut line = format!(
         "weight {}, priority {}, compute limit {}, memory limit {}",
         text::weight(terms.weight),
-        text::priority(terms.priority),
+        terms.priority.name(),
         or_none(terms.compute_limit.map(text::percent)),
         or_none(memory_limit.map(|limit| match limit {
             MemoryLimit::Bytes(bytes) => text::size(bytes),
@@ -159,6 +160,9 @@ fn describe(terms: Terms, memory_limit: Option<MemoryLimit>, held: u64) -> Strin
     );
     if terms.memory_limit.is_some_and(|limit| held > limit) {
         line += &format!(" (it keeps the {} that it holds, and gets no more)", text::size(held));
+    }
+    if let Some(clamped) = versioned_terms.describe_clamped() {
+        line += &format!(" (the node's policy holds it to {clamped})");
     }
     line
 }

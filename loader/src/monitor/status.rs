@@ -7,7 +7,6 @@ use std::time::Duration;
 use anyhow::Result;
 use serde_json::{Value, json};
 use warpshim_common::text::printable;
-use warpshim_ledger::SECOND;
 use warpshim_ledger::nvml::{GpuProcess, Nvml, Outsiders};
 
 use super::survey::{Entry, Gpu, Survey, command_of};
@@ -36,14 +35,15 @@ pub fn status(arguments: &StatusArguments) -> Result<()> {
         thread::sleep(WINDOW);
         survey = Survey::take(&directory, nvml.as_ref())?.since(&survey);
     }
-    let lines = if arguments.json { vec![in_ascii(&to_json(&survey))] } else { to_lines(&survey) };
+    let lines =
+        if arguments.json { vec![text::in_ascii(&to_json(&survey))] } else { to_lines(&survey) };
     Ok(writeln!(io::stdout(), "{}", lines.join("\n"))?)
 }
 
 fn to_lines(survey: &Survey) -> Vec<String> {
     let any = if survey.entries().next().is_some() { "Jobs" } else { "No jobs" };
     let mut lines = vec![format!("{any} in {}", survey.place())];
-    lines.extend(survey.warning().map(String::from));
+    lines.extend(survey.warning());
     let layout = Layout::new(survey, usize::MAX);
     for gpu in &survey.gpus {
         lines.push(format!(
@@ -62,7 +62,7 @@ fn to_lines(survey: &Survey) -> Vec<String> {
 
 fn to_json(survey: &Survey) -> Value {
     let gpus: Vec<_> = survey.gpus.iter().map(gpu_to_json).collect();
-    json!({"format": FORMAT, "directory": survey.directory.to_string_lossy(), "gpus": gpus})
+    json!({"format": FORMAT, "directory": survey.directory.to_string_lossy(), "gpus": gpus, "policy_problem": survey.policy_problem})
 }
 
 fn gpu_to_json(gpu: &Gpu) -> Value {
@@ -98,7 +98,7 @@ fn job_to_json(entry: &Entry) -> Value {
         "pids": entry.pids(),
         "state": entry.state(),
         "takes_turns": job.takes_turns,
-        "priority": text::priority(job.terms.priority),
+        "priority": job.terms.priority.name(),
         "weight": job.terms.weight,
         "compute_limit": job.terms.compute_limit,
         "memory_limit_bytes": job.terms.memory_limit,
@@ -106,18 +106,9 @@ fn job_to_json(entry: &Entry) -> Value {
         "share": rates.and_then(|it| it.share),
         "entitlement": rates.and_then(|it| it.entitlement),
         "waiting": rates.map(|it| it.waiting),
-        "gpu_seconds": job.account.used as f64 / SECOND as f64,
-        "waited_seconds": job.account.waited as f64 / SECOND as f64,
+        "gpu_seconds": text::seconds(job.account.used),
+        "waited_seconds": text::seconds(job.account.waited),
         "turns": job.account.turns,
         "launches": {"resident": job.resident_launches, "native": job.native_launches},
     })
-}
-
-/// JSON leaves some characters unescaped that steer a terminal. Outside strings it has only ASCII.
-fn in_ascii(json: &Value) -> String {
-    let escape = |unit: u16| match u8::try_from(unit) {
-        Ok(byte @ ..0x7f) => char::from(byte).to_string(),
-        _ => format!("\\u{unit:04x}"),
-    };
-    format!("{json:#}").encode_utf16().map(escape).collect()
 }

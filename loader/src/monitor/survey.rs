@@ -6,10 +6,11 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use warpshim_ledger::node_policy::{self, NodePolicy};
 use warpshim_ledger::nvml::{self, Nvml, Outsiders};
+use warpshim_ledger::users::user_name;
 use warpshim_ledger::{Identity, Job, Ledger, LedgerError, directory, now, roster};
 
-use super::accounts::user_name;
 use super::rates::Rates;
 
 /// Stands for the GPUs where neither NVML nor a ledger shows one.
@@ -18,6 +19,7 @@ const UNKNOWN_GPU: &str = "unknown GPU";
 pub struct Survey {
     pub directory: PathBuf,
     pub gpus: Vec<Gpu>,
+    pub policy_problem: Option<String>,
 }
 
 pub struct Gpu {
@@ -63,7 +65,24 @@ pub fn open_roster(directory: &Path) -> Result<Option<Ledger>> {
 }
 
 pub fn id_of(job: &Job) -> String {
-    format!("{:08x}", job.identity.job >> 32)
+    short_id(job.identity.job)
+}
+
+pub fn short_id(job: u64) -> String {
+    format!("{:08x}", job >> 32)
+}
+
+/// What is wrong with the node's policy. Jobs pass over a name that they do not know, as in a container.
+fn policy_problem(directory: &Path) -> Option<String> {
+    let (policy, bad) = NodePolicy::of(directory);
+    bad.map(|it| it.to_string()).or_else(|| {
+        let ((line, who), path) =
+            (policy.strangers().next()?, directory.join(node_policy::FILE_NAME));
+        Some(format!(
+            "{} line {line}: there is no {who} here, so the line applies to nobody",
+            path.display()
+        ))
+    })
 }
 
 /// What the process is called, if it can be seen from here.
@@ -86,7 +105,8 @@ impl Survey {
         };
         let mut gpus: Vec<_> = paths.into_iter().filter_map(read).collect();
         gpus.sort_by_key(|gpu| gpu.index.unwrap_or(u32::MAX));
-        let mut survey = Self { directory: directory.into(), gpus };
+        let mut survey =
+            Self { directory: directory.into(), gpus, policy_problem: policy_problem(directory) };
         survey.add_pending();
         Ok(survey)
     }

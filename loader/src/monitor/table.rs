@@ -32,7 +32,7 @@ static COLUMNS: [Column; 13] = [
     words("JOB", 0, 13, |it| printable(&it.name)),
     words("ID", 0, 1, |it| it.id.clone()),
     words("USER", 0, 3, |it| text::shortened(&printable(&it.user), 12)),
-    words("PRIO", 6, 6, |it| text::priority(it.job.terms.priority).into()),
+    words("PRIO", 6, 6, |it| it.job.terms.priority.name().into()),
     number("WEIGHT", 0, 7, |it| text::weight(it.job.terms.weight)),
     number("LIMIT", 0, 4, |it| or_nothing(it.job.terms.compute_limit.map(text::percent))),
     words("STATE", 9, 5, |it| it.state().into()),
@@ -97,9 +97,7 @@ impl Layout {
         cell: impl Fn(&Column) -> String,
     ) -> impl Iterator<Item = (&'static str, String)> {
         self.0.iter().map(move |&(column, width)| {
-            let cell = text::shortened(&cell(column), width);
-            let padding = " ".repeat(width.saturating_sub(text::width(&cell)));
-            (column.title, if column.is_number { padding + &cell } else { cell + &padding })
+            (column.title, text::fitted(&cell(column), width, column.is_number))
         })
     }
 }

@@ -1,8 +1,9 @@
 //! Amounts and names, as they are shown.
 
 use ratatui::text::Span;
-use warpshim_common::Priority;
+use serde_json::Value;
 use warpshim_common::text::{SIZE_UNITS, printable, scaled};
+use warpshim_ledger::SECOND;
 use warpshim_ledger::nvml::GpuProcess;
 
 use super::survey::{Gpu, Survey, command_of};
@@ -34,11 +35,41 @@ pub fn weight(weight: f64) -> String {
     Some(weight.to_string()).filter(|it| it.len() <= 6).unwrap_or_else(|| format!("{weight:.1e}"))
 }
 
-pub fn priority(priority: Priority) -> &'static str {
-    match priority {
-        Priority::Low => "low",
-        Priority::Normal => "normal",
-        Priority::High => "high",
+/// As in `850ms`, `12.3s`, `4m05s` and `31h07m`.
+pub fn duration(nanoseconds: u64) -> String {
+    match nanoseconds / SECOND {
+        _ if nanoseconds == 0 => "0s".into(),
+        ..60 => compact(nanoseconds as f64 / 1e6, 1000.0, &["ms", "s"]),
+        seconds @ ..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
+        seconds => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
+    }
+}
+
+pub fn seconds(nanoseconds: u64) -> f64 {
+    nanoseconds as f64 / SECOND as f64
+}
+
+/// JSON leaves some characters unescaped that steer a terminal. Outside strings it has only ASCII.
+pub fn in_ascii(json: &Value) -> String {
+    let escape = |unit: u16| match u8::try_from(unit) {
+        Ok(byte @ ..0x7f) => char::from(byte).to_string(),
+        _ => format!("\\u{unit:04x}"),
+    };
+    format!("{json:#}").encode_utf16().map(escape).collect()
+}
+
+/// The cell, cut or filled to that width. Numbers stand on the right.
+pub fn fitted(cell: &str, room: usize, is_number: bool) -> String {
+    let cell = shortened(cell, room);
+    let padding = " ".repeat(room.saturating_sub(width(&cell)));
+    if is_number { padding + &cell } else { cell + &padding }
+}
+
+/// A GPU's number, or else the start of its UUID.
+pub fn gpu_label(index: Option<u32>, uuid: &str) -> String {
+    match index {
+        Some(index) => format!("GPU {index}"),
+        None => printable(&uuid.chars().take(12).collect::<String>()),
     }
 }
 
@@ -59,12 +90,8 @@ pub fn shortened(text: &str, most: usize) -> String {
 }
 
 impl Gpu {
-    /// Its number, or else the start of its UUID.
     pub fn label(&self) -> String {
-        match self.index {
-            Some(index) => format!("GPU {index}"),
-            None => printable(&self.uuid.chars().take(12).collect::<String>()),
-        }
+        gpu_label(self.index, &self.uuid)
     }
 
     /// What follows the label in its heading. It loses parts, from the front, to fit `room`.
@@ -113,8 +140,10 @@ fn describe(&GpuProcess { pid, bytes }: &GpuProcess) -> String {
 }
 
 impl Survey {
-    pub fn warning(&self) -> Option<&'static str> {
-        self.gpus.is_empty().then_some("NVML shows no GPU, so other processes cannot be listed")
+    /// The gravest.
+    pub fn warning(&self) -> Option<String> {
+        let no_gpu = || "NVML shows no GPU, so other processes cannot be listed".into();
+        self.policy_problem.as_deref().map(printable).or_else(|| self.gpus.is_empty().then(no_gpu))
     }
 
     pub fn place(&self) -> String {
@@ -132,6 +161,8 @@ mod tests {
         assert_eq!(sizes, ["0B", "1023B", "1.5KiB", "600MiB", "80GiB", "16EiB"]);
         assert_eq!([0.2, 999.0, 12_345.0].map(count), ["0", "999", "12.3k"]);
         assert_eq!([0.0, 0.001, 0.304].map(percent), ["0%", "<1%", "30%"]);
+        let times = [0, 400_000, 850_000_000, 12_340_000_000, 245 * SECOND, 112_020 * SECOND];
+        assert_eq!(times.map(duration), ["0s", "0.4ms", "850ms", "12.3s", "4m05s", "31h07m"]);
         assert_eq!([3.0, 0.25, 1e300].map(weight), ["3", "0.25", "1.0e300"]);
     }
 

@@ -5,12 +5,13 @@ use std::process::Command;
 
 use warpshim_common::Settings;
 use warpshim_common::log::{self, Level};
-use warpshim_ledger::{Identity, LedgerError, Terms, directory, roster};
+use warpshim_ledger::{Identity, LedgerError, TERM_NAMES, directory, roster};
 
 /// A job with neither a name nor terms has nothing to tell before it starts CUDA, and gets no descriptor.
 pub fn enrol(settings: &Settings, program: &Command) {
-    let has_terms =
-        roster::terms_of(settings, None) != Terms::default() || settings.has_memory_limit();
+    let has_terms = TERM_NAMES.into_iter().any(|it| settings.is_given(it))
+        || settings.compute_limit.is_some()
+        || settings.has_memory_limit();
     if settings.disable || !has_terms && settings.job.is_none() {
         return;
     }

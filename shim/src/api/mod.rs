@@ -5,6 +5,7 @@ pub mod collectives;
 mod contexts;
 mod copies;
 mod events;
+mod graphs;
 mod guard;
 pub mod hook;
 mod launch;
@@ -26,6 +27,7 @@ const FILES: &[&[&[Hook]]] = &[
     contexts::HOOKS,
     copies::HOOKS,
     events::HOOKS,
+    graphs::HOOKS,
     launch::HOOKS,
     links::HOOKS,
     memory::HOOKS,

@@ -6,7 +6,7 @@ use warpshim_ledger::without_cancellation;
 use super::memory::placement;
 use super::queue::noticing_faults;
 use crate::driver::{RawStream, Status};
-use crate::exec::queue;
+use crate::exec::{queue, sliced};
 use crate::share;
 use crate::state::{Ending, Safepoint, Thread, process};
 
@@ -48,6 +48,10 @@ pub fn enter(safepoint: Safepoint, reason: SealReason) {
     safepoint.enter_unguarded(thread, reason);
     // It may queue something in any stream.
     if reason != SealReason::Module {
+        // What NCCL queues is seen call by call.
+        if reason != SealReason::Collective {
+            sliced::await_slices(thread, safepoint, None);
+        }
         safepoint.before_queueing(thread, None, Ending::ByItself);
     }
 }

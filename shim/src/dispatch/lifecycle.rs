@@ -30,7 +30,7 @@ pub fn start() {
     let (wants_master, wants_split) =
         (settings().master != MasterMode::Off, settings().peer == PeerLevel::Split);
     let wants_queue = settings().queue != QueueMode::Off;
-    let tool = (wants_master || wants_split || wants_queue).then(Mode::watching_tool).flatten();
+    let tool = Mode::watching_tool();
     if let Some(tool) = tool {
         wants_master.then(|| info!("the master is off because of {tool}"));
         wants_queue.then(|| info!("no launch is queued because of {tool}"));

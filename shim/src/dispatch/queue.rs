@@ -1,11 +1,10 @@
 //! The queue's place in front of all else: calls go into it, or behind it.
 
-use super::{auto, dispatch, events, lifetimes, ops};
+use super::{auto, dispatch, events, lifetimes, ops, slices};
 use crate::driver::{Event, RawContext, RawStream, SUCCESS, Status, is_sticky, status_of};
 use crate::exec::direct;
 use crate::exec::queue::{self, Queue, QueueControl, Replay};
-use crate::share::TurnGrant;
-use crate::state::{Executor, Flag, Op, StreamId, Thread, WaitKind, WaitTarget};
+use crate::state::{Flag, Op, StreamId, Thread, WaitKind, WaitTarget};
 
 struct Replayer;
 
@@ -15,6 +14,7 @@ impl Replay for Replayer {
             Op::Transfer(transfer) => ops::transfer(transfer, forward),
             Op::Record { stream, event, flags } => events::record(event, stream, flags, forward),
             Op::Launch(_) => dispatch(op, || auto::timing_launch(forward)),
+            Op::Graph { stream, graph } => ops::launch_graph(graph, stream, forward),
             _ => dispatch(op, forward),
         }
     }
@@ -24,7 +24,7 @@ impl Replay for Replayer {
     }
 }
 
-/// While the queue's flag is up. `submit` offers the operation to the other executors.
+/// While the queue's flag is up, or the job is outranked. `submit` offers the operation to the other executors.
 #[inline(never)]
 pub(super) fn dispatch_by_queue(
     thread: &Thread,
@@ -43,10 +43,20 @@ pub(super) fn dispatch_by_queue(
 /// Also says whether the driver's time for the call was saved.
 #[inline(always)]
 fn offer(thread: &Thread, op: &Op, submit: &dyn Fn() -> (Status, bool)) -> (Status, bool) {
-    match Queue::submit(thread, op, &mut TurnGrant::new(thread, op)) {
-        Ok(status) => (status, true),
-        Err(()) => behind_queue(thread, op, submit),
+    let is_wanted = thread.process.has(Flag::QueueChosen) && !thread.process.has(Flag::Outranked);
+    if (is_wanted || follows_priority(thread, op)) && Queue::submit(thread, op) {
+        return (SUCCESS, true);
     }
+    behind_queue(thread, op, submit)
+}
+
+/// Says whether the operation should be queued, where that is not simply chosen.
+#[cold]
+fn follows_priority(thread: &Thread, op: &Op) -> bool {
+    queue::follow_priority(thread);
+    thread.process.has(Flag::QueueChosen)
+        || Queue::has_backlog(thread)
+        || slices::may_be_cut(thread, op)
 }
 
 #[cold]

@@ -40,7 +40,8 @@ fn wait(target: WaitTarget, kind: WaitKind, forward: impl FnOnce() -> Status) ->
         counters.count(false);
         return status;
     }
-    let (status, is_resident) = Submitter::of(thread).wait(target, kind, forward);
+    let (status, is_resident) =
+        Submitter::of(thread).wait(target, kind, || thread.only_waiting(forward));
     counters.count(is_resident);
     if status == SUCCESS {
         thread.alarm.note_wait();

@@ -1,6 +1,6 @@
 //! Calls on modules and kernels.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{CStr, CString, c_int, c_void};
 use std::ops::Range;
 use std::ptr;
 
@@ -53,6 +53,13 @@ impl Function {
         fetch(|function| unsafe { raw::cuKernelGetFunction(function, self) })
     }
 
+    /// For a `CUfunction`. It needs a driver for CUDA 12.3.
+    pub fn name(self) -> Result<CString> {
+        let mut name = c"".as_ptr();
+        // SAFETY: the handle is valid, and it writes the address of a string that lives as long.
+        unsafe { raw::cuFuncGetName(&mut name, self).map(|()| CStr::from_ptr(name).into()) }
+    }
+
     pub fn module(self) -> Result<Module> {
         // SAFETY: the handle is valid, and it writes one handle.
         fetch(|module| unsafe { raw::cuFuncGetModule(module, self) })
@@ -60,6 +67,15 @@ impl Function {
 
     pub fn attribute(self, attribute: CUfunction_attribute) -> Result<u32> {
         self.signed_attribute(attribute).map(c_int::unsigned_abs)
+    }
+
+    pub fn blocks_per_sm(self, threads: u32, shared_bytes: u32) -> Result<u32> {
+        let (threads, shared_bytes) = (threads as c_int, shared_bytes as usize);
+        // SAFETY: the handle is valid, and it writes one integer.
+        fetch(|blocks| unsafe {
+            raw::cuOccupancyMaxActiveBlocksPerMultiprocessor(blocks, self, threads, shared_bytes)
+        })
+        .map(c_int::unsigned_abs)
     }
 
     pub fn set_attribute(self, attribute: CUfunction_attribute, value: u32) -> Result<()> {

@@ -5,13 +5,11 @@ use std::mem::MaybeUninit;
 use std::ptr;
 
 use cudarc::driver::sys::CUDA_MEM_ALLOC_NODE_PARAMS;
-use cudarc::driver::sys::CUgraphNodeType::{
-    CU_GRAPH_NODE_TYPE_MEM_ALLOC, CU_GRAPH_NODE_TYPE_MEM_FREE,
-};
+use cudarc::driver::sys::CUgraphNodeType::*;
 use cudarc::driver::sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE;
 
 use super::raw::{self, Result, fetch};
-use super::{Device, ExecutableGraph, Graph, Node, RawStream};
+use super::{Device, ExecutableGraph, Function, Graph, Node, RawStream};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MemoryNode {
@@ -25,9 +23,15 @@ impl Graph {
         fetch(|graph| unsafe { raw::cuGraphCreate(graph, 0) })
     }
 
-    pub fn instantiate(self) -> Result<ExecutableGraph> {
+    /// It fails for a graph with allocations or conditions.
+    pub fn duplicate(self) -> Result<Self> {
         // SAFETY: the handle is valid, and it writes one handle.
-        fetch(|executable| unsafe { raw::cuGraphInstantiateWithFlags(executable, self, 0) })
+        fetch(|clone| unsafe { raw::cuGraphClone(clone, self) })
+    }
+
+    pub fn instantiate(self, flags: u64) -> Result<ExecutableGraph> {
+        // SAFETY: the handle is valid, and it writes one handle.
+        fetch(|executable| unsafe { raw::cuGraphInstantiateWithFlags(executable, self, flags) })
     }
 
     pub fn destroy(self) -> Result<()> {
@@ -62,10 +66,46 @@ impl Graph {
 }
 
 impl Node {
+    pub fn in_clone(self, clone: Graph) -> Result<Self> {
+        // SAFETY: the handles are valid, and it writes one handle.
+        fetch(|node| unsafe { raw::cuGraphNodeFindInClone(node, self, clone) })
+    }
+
+    pub fn destroy(self) -> Result<()> {
+        // SAFETY: the handle is valid.
+        unsafe { raw::cuGraphDestroyNode(self) }
+    }
+
+    fn kind(self) -> Result<c_uint> {
+        // SAFETY: the handle is valid, and it writes one integer.
+        fetch(|kind| unsafe { raw::cuGraphNodeGetType(self, kind) })
+    }
+
+    /// The `CUfunction` and the `CUkernel` that it launches, each of which may be null. `None` unless it is a
+    /// kernel, a copy, a fill, a host function or empty.
+    pub fn plain_kernels(self) -> Option<[Function; 2]> {
+        let kind = self.kind().ok()?;
+        if kind != CU_GRAPH_NODE_TYPE_KERNEL as c_uint {
+            let plain = [
+                CU_GRAPH_NODE_TYPE_MEMCPY,
+                CU_GRAPH_NODE_TYPE_MEMSET,
+                CU_GRAPH_NODE_TYPE_HOST,
+                CU_GRAPH_NODE_TYPE_EMPTY,
+            ];
+            return plain.map(|it| it as c_uint).contains(&kind).then(Default::default);
+        }
+        let mut kernel = MaybeUninit::zeroed();
+        // SAFETY: it writes the parameters, which are integers and pointers.
+        let kernel = unsafe {
+            raw::cuGraphKernelNodeGetParams_v2(self, kernel.as_mut_ptr())
+                .map(|()| kernel.assume_init())
+        };
+        kernel.ok().map(|it| [it.func.addr(), it.kern.addr()].map(Function))
+    }
+
     /// `None` for any other kind of node, and for an allocation that is on no GPU.
     pub fn memory(self) -> Result<Option<MemoryNode>> {
-        // SAFETY: the handle is valid, and it writes one integer.
-        let kind = fetch(|kind| unsafe { raw::cuGraphNodeGetType(self, kind) })?;
+        let kind = self.kind()?;
         if kind == CU_GRAPH_NODE_TYPE_MEM_FREE as c_uint {
             // SAFETY: it writes one address.
             let address = fetch(|it| unsafe { raw::cuGraphMemFreeNodeGetParams(self, it) })?;
@@ -88,6 +128,11 @@ impl Node {
 }
 
 impl ExecutableGraph {
+    pub fn flags(self) -> Result<u64> {
+        // SAFETY: the handle is valid, and it writes one integer.
+        fetch(|flags| unsafe { raw::cuGraphExecGetFlags(self, flags) })
+    }
+
     pub fn launch(self, stream: RawStream) -> Result<()> {
         // SAFETY: the handles are valid.
         unsafe { raw::cuGraphLaunch(self, stream) }

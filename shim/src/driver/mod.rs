@@ -21,6 +21,7 @@ mod launch;
 pub mod linker;
 mod memory;
 pub mod nccl;
+mod node_update;
 mod raw;
 mod rows;
 mod stream;
@@ -40,6 +41,7 @@ pub use handles::{
 };
 pub use launch::{KernelCall, LaunchAttribute};
 pub use memory::{DeviceMemory, IpcHandle, Pointer, allocate_zeroed, device_address};
+pub use node_update::NodeUpdate;
 pub use raw::{
     Error, INVALID_VALUE, NOT_READY, OUT_OF_MEMORY, Result, SUCCESS, Status, UNKNOWN, is_sticky,
     status_of,

@@ -22,7 +22,7 @@ pub const SUCCESS: Status = 0;
 pub const INVALID_VALUE: Status = 1;
 pub const OUT_OF_MEMORY: Status = 2;
 pub const NOT_READY: Status = 600;
-const NOT_SUPPORTED: Status = 801;
+pub const NOT_SUPPORTED: Status = 801;
 pub const UNKNOWN: Status = 999;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -193,12 +193,22 @@ functions! {
     fn cuGraphExecKernelNodeSetParams_v2(graph: ExecutableGraph, node: Node, kernel: *const CUDA_KERNEL_NODE_PARAMS_v2);
     fn cuGraphLaunch(graph: ExecutableGraph, stream: RawStream);
     fn cuGraphExecDestroy(graph: ExecutableGraph);
+    fn cuGraphExecGetFlags(graph: ExecutableGraph, flags: *mut u64);
+    fn cuGraphClone(clone: *mut Graph, graph: Graph);
+    fn cuGraphNodeFindInClone(node: *mut Node, original: Node, clone: Graph);
+    fn cuGraphDestroyNode(node: Node);
+    fn cuGraphKernelNodeGetParams_v2(node: Node, kernel: *mut CUDA_KERNEL_NODE_PARAMS_v2);
+    fn cuGraphNodeSetEnabled(graph: ExecutableGraph, node: Node, is_enabled: c_uint);
 
     fn cuFuncGetParamInfo(function: Function, index: usize, offset: *mut usize, bytes: *mut usize);
     fn cuKernelGetFunction(function: *mut Function, kernel: Function);
+    fn cuFuncGetName(name: *mut *const c_char, function: Function);
     fn cuFuncGetModule(module: *mut Module, function: Function);
     fn cuFuncGetAttribute(value: *mut c_int, attribute: c_uint, function: Function);
     fn cuFuncSetAttribute(function: Function, attribute: c_uint, value: c_int);
+    fn cuOccupancyMaxActiveBlocksPerMultiprocessor(
+        blocks: *mut c_int, function: Function, threads: c_int, shared_bytes: usize,
+    );
     fn cuOccupancyMaxActiveClusters(count: *mut c_int, function: Function, config: *const CUlaunchConfig);
     fn cuLaunchKernelEx(
         config: *const CUlaunchConfig, function: Function, parameters: *mut *mut c_void, extra: *mut *mut c_void,

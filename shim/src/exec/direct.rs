@@ -3,6 +3,7 @@
 use warpshim_common::SealReason;
 
 use super::master::{Submitter, reclaiming};
+use super::sliced::await_slices;
 use crate::driver::{Event, RawStream, Status};
 use crate::state::Transfer;
 use crate::state::addresses::{Access, Location};
@@ -18,6 +19,7 @@ pub fn submit(
     grant.acquire(&[]);
     let (stream, (safepoint, reason, ending)) = (op.stream(), describe(thread, op));
     let _inside = safepoint.enter(thread, reason);
+    await_slices(thread, safepoint, Some(stream));
     let queue = || {
         match op {
             Op::Graph { .. } => safepoint.before_spreading(thread, stream),

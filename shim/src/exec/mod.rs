@@ -3,4 +3,6 @@
 pub mod direct;
 pub mod master;
 pub mod queue;
+mod ranges;
+pub mod sliced;
 pub mod split;

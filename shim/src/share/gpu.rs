@@ -8,12 +8,14 @@ use warpshim_ledger::{
     LedgerEntry, MemoryQuota, ShareStatus, Terms, directory, now, without_cancellation,
 };
 
+use super::notices::Notices;
 use super::turns::Turns;
-use super::{give_up, job, outsiders, sharing};
+use super::usage::OwnUsage;
+use super::{give_up, job, node_policy, outsiders, sharing};
 use crate::driver::Device;
 use crate::state::{Thread, process};
 use crate::sync::{self, Mutex};
-use crate::tuning::share::{ENTRY_CHECK_INTERVAL, TIMER_SLACK};
+use crate::tuning::share::ENTRY_CHECK_INTERVAL;
 
 /// More than a driver shows to one process.
 const MOST_DEVICES: usize = 128;
@@ -42,6 +44,8 @@ pub struct SharedGpu {
     /// Made when the process first counts memory on the GPU.
     quota: OnceCell<Mutex<MemoryQuota>>,
     pub(super) terms: Mutex<Terms>,
+    pub(super) usage: OwnUsage,
+    notices: Mutex<Notices>,
 }
 
 /// From here on, the other jobs on the current context's GPU know of this one.
@@ -71,8 +75,15 @@ fn join(
     let mut is_new = false;
     let gpu = place.get_or_init(|| {
         is_new = true;
-        let (entry, status) = without_cancellation(|| job::take_entry(device, &name))?;
-        Some(Box::new(SharedGpu::new(device, name, entry, status)))
+        without_cancellation(|| {
+            let (entry, mut status) = job::take_entry(device, &name)?;
+            let (usage, inherited) = OwnUsage::new(&name);
+            status.resume_account(inherited);
+            let mut notices = Notices::of_siblings(&entry);
+            notices.give(&status);
+            let gpu = SharedGpu::new(device, name, entry, status, usage);
+            Some(Box::new(SharedGpu { notices: Mutex::new(notices), ..gpu }))
+        })
     });
     gpu.as_deref().inspect(|gpu| _ = is_new.then(|| gpu.start()))
 }
@@ -83,9 +94,19 @@ impl SharedGpu {
         name: String,
         entry: LedgerEntry,
         status: ShareStatus,
+        usage: OwnUsage,
     ) -> Self {
         let (turns, terms) = (Turns::new(&entry, status), Mutex::new(status.terms()));
-        Self { device, entry, name, turns, quota: OnceCell::new(), terms }
+        Self {
+            device,
+            entry,
+            name,
+            turns,
+            quota: OnceCell::new(),
+            terms,
+            usage,
+            notices: Mutex::default(),
+        }
     }
 
     /// The job's terms as they stand, which `warpshim set` may change.
@@ -100,6 +121,13 @@ impl SharedGpu {
     ) -> T {
         let quota = self.quota.get_or_init(|| Mutex::new(MemoryQuota::new(&self.entry)));
         work(&mut quota.lock(), &self.entry)
+    }
+
+    /// What the process holds, less what it has claimed and the driver may yet refuse. `None` while the
+    /// quota is in use.
+    pub(super) fn held_memory(&self) -> Option<u64> {
+        let held = self.quota.get().and_then(Mutex::try_lock)?.held();
+        Some(held.min(self.usage.most_held()))
     }
 
     /// Wakes the GPU's thread, and any that waits for a turn on it.
@@ -123,17 +151,24 @@ impl SharedGpu {
 
     /// Does what falls due while the program makes no call. It never returns.
     fn serve(&'static self) {
-        // SAFETY: it sets a number for this thread.
-        unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, TIMER_SLACK) };
+        let gpu_bytes = self.entry.identity().gpu_bytes;
         let (mut last_wakes, mut next_check) = (self.entry.wake_count(), 0);
         let mut outsiders = outsiders::OutsiderCheck::default();
         loop {
             let wakes = self.entry.wake_count();
-            if now() >= next_check {
+            let is_due_a_check = now() >= next_check;
+            if is_due_a_check {
                 next_check = now() + ENTRY_CHECK_INTERVAL;
                 job::keep_entry(&self.entry, &self.name);
+                let (status, mut notices) =
+                    (self.bind(node_policy::bounds(), gpu_bytes), *self.notices.lock());
+                notices.give(&status);
+                *self.notices.lock() = notices;
             }
             let timeout = self.serve_turns(mem::replace(&mut last_wakes, wakes) != wakes);
+            if is_due_a_check {
+                self.save_usage();
+            }
             // A claim may hold the quota while it waits. A sibling that needs an answer wakes us again.
             let limit = self.terms().memory_limit;
             if let Some(mut quota) = self.quota.get().and_then(Mutex::try_lock) {

@@ -46,7 +46,7 @@ impl Grant for TurnGrant<'_> {
 }
 
 /// `None` for what takes no time on the GPU.
-fn work_of(op: &Op) -> Option<Work> {
+pub(super) fn work_of(op: &Op) -> Option<Work> {
     Some(match *op {
         Op::Launch(it) => Work::kernel(it.outline.function, it.outline.blocks().into()),
         Op::Transfer(transfer) => copy_work(transfer),

@@ -7,15 +7,15 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use once_cell::sync::OnceCell;
 use warpshim_common::text::printable;
-use warpshim_common::{Settings, ShareMode, info, settings, warn};
+use warpshim_common::{MemoryLimit, Settings, ShareMode, info, settings, warn};
 use warpshim_ledger::identity::Membership;
 use warpshim_ledger::{
     Identity, Ledger, LedgerEntry, LedgerError, Member, ShareStatus, VersionedTerms,
 };
 use warpshim_ledger::{directory, now, roster, without_cancellation};
 
-use super::Sharing;
 use super::limits::own_limit;
+use super::{Sharing, node_policy};
 use crate::driver::Device;
 use crate::state::process;
 
@@ -70,24 +70,33 @@ fn prepare_directory() -> Result<(), LedgerError> {
     Ok(())
 }
 
-/// Under MPS the kernels of several processes run side by side, which turns would undo.
-fn takes_turns(device: Device) -> bool {
-    match settings().share {
-        ShareMode::Auto => !device.may_be_under_mps(),
-        mode => mode == ShareMode::On,
+/// Under MPS the kernels of several processes run side by side, which turns among equals would undo.
+fn opening_status(device: Device, terms: VersionedTerms) -> ShareStatus {
+    let is_bound = settings().share == ShareMode::Off && node_policy::bounds().needs_turns();
+    if is_bound {
+        warn!(
+            "the node's policy bounds this job's weight or priority, so it takes turns despite WARPSHIM_SHARE=off"
+        );
     }
+    let mut status =
+        ShareStatus::under(terms, settings().share != ShareMode::Off || is_bound, now());
+    if settings().share != ShareMode::On && device.may_be_under_mps() {
+        status.overlap();
+    }
+    status
 }
 
 /// What this process's settings ask for on a GPU where they give that memory limit.
 fn own_terms(memory_limit: Option<u64>) -> VersionedTerms {
-    VersionedTerms::opening(roster::terms_of(job_settings(), memory_limit), now())
+    VersionedTerms::of_settings(job_settings(), memory_limit.map(MemoryLimit::Bytes), now())
 }
 
 /// The same, with what a command has changed, and with what the job's processes on any GPU ask for where
 /// this one asks for nothing. Ranks on different GPUs may thus have different limits.
 pub fn job_terms(memory_limit: Option<u64>, gpu_bytes: u64) -> VersionedTerms {
     let enrolled = roster::job_terms(directory(), membership().identity.job, gpu_bytes);
-    enrolled.into_iter().fold(own_terms(memory_limit), VersionedTerms::completed_by)
+    let own = own_terms(memory_limit).within(node_policy::bounds()).on_gpu(gpu_bytes);
+    enrolled.into_iter().fold(own, VersionedTerms::completed_by)
 }
 
 /// Two programs in one Slurm step, say, are one job without looking it, so the loser must be told.
@@ -107,7 +116,7 @@ fn say_if_overruled(own: VersionedTerms, job: VersionedTerms) {
 pub fn take_entry(device: Device, gpu: &str) -> Option<(LedgerEntry, ShareStatus)> {
     let (model, bytes) = (device.model().unwrap_or_default(), device.total_memory().unwrap_or(0));
     let (identity, limit) = (identity().on_gpu(&model, bytes), own_limit(device, bytes));
-    let mut status = ShareStatus::under(own_terms(limit), takes_turns(device), now());
+    let mut status = opening_status(device, own_terms(limit));
     let take = |ledger| LedgerEntry::take(ledger, &identity, &status);
     let path = directory::ledger_of(directory(), gpu);
     let entry = open(&path).and_then(take).or_else(|cause| {

@@ -7,8 +7,11 @@ mod gpu;
 mod grant;
 mod job;
 pub mod limits;
+mod node_policy;
+mod notices;
 mod outsiders;
 pub mod turns;
+mod usage;
 
 use std::time::Duration;
 
@@ -17,7 +20,7 @@ use warpshim_ledger::{Terms, without_cancellation};
 
 pub use gpu::{SharedGpu, gpu, join_current_gpu};
 pub use grant::{TurnGrant, admit, in_turn};
-pub use turns::Admitted;
+pub use turns::{Admitted, Outranked};
 
 use crate::state::{Process, part};
 use crate::sync::Gate;
@@ -28,6 +31,7 @@ use crate::tuning::share::EXIT_TIMEOUT;
 struct Sharing {
     job: job::OwnJob,
     gpus: gpu::SharedGpus,
+    policy: node_policy::PolicyWatch,
     /// Entered to query the driver for turns. It is closed for good when the process stops taking them.
     turns: Gate,
     /// Entered by the threads that use NVML, which must not be starting while its exit handlers run.
@@ -61,6 +65,7 @@ pub fn give_up() {
 pub fn finish() {
     sharing().nvml.close_for_good();
     turns::stop(EXIT_TIMEOUT);
+    gpu::all().for_each(SharedGpu::save_usage);
     let _ = sharing().nvml.await_users(EXIT_TIMEOUT);
 }
 

@@ -260,3 +260,32 @@ impl LoadedCode {
 fn current_context() -> Option<RawContext> {
     Thread::current().with_context(|context| context.handle)
 }
+
+/// NCCL's kernels are known by name, since it may be linked statically or launch from a thread of its own.
+pub fn is_nccl_kernel(symbol: &[u8]) -> bool {
+    let unmangled = symbol.strip_prefix(b"_Z").unwrap_or(symbol);
+    let name = &unmangled[unmangled.iter().take_while(|it| it.is_ascii_digit()).count()..];
+    name.starts_with(b"nccl") && name.windows(6).any(|word| word == b"Kernel")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nccls_kernels_are_known_by_name_in_old_releases_and_new() {
+        for (symbol, is_nccls) in [
+            (
+                "_Z40ncclDevKernel_AllReduce_Sum_f32_RING_LL24ncclDevKernelArgsStorageILm4096EE",
+                true,
+            ),
+            ("_Z42ncclKernel_SendRecv_RING_SIMPLE_Sum_int8_tP11ncclDevCommmP8ncclWork", true),
+            ("ncclSymkDevKernel_AllGather_LL", true),
+            ("_Z10packKernelP8ncclComm", false),
+            ("nccl_test_fill", false),
+            ("_Z", false),
+        ] {
+            assert_eq!(is_nccl_kernel(symbol.as_bytes()), is_nccls, "{symbol}");
+        }
+    }
+}

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use warpshim_common::{
-    Algorithm, ForwardReason, NativeReason, Report, Routed, SealReason, WholeReason,
+    Algorithm, ForwardReason, NativeReason, Report, Routed, SealReason, UnslicedReason, WholeReason,
 };
 
 use super::{Op, ThreadRecord, native_kernels};
@@ -80,6 +80,8 @@ pub struct Counters {
     forwarded: [Counter; ForwardReason::ALL.len()],
     replaced: [Counter; Algorithm::ALL.len()],
     whole: [Counter; WholeReason::ALL.len()],
+    unsliced: [Counter; UnslicedReason::ALL.len()],
+    pub slices: SliceCounters,
     pub splits: Counter,
     pub tasks: Counter,
     pub residencies: Counter,
@@ -97,8 +99,17 @@ pub struct Counters {
 }
 
 #[derive(Default)]
+pub struct SliceCounters {
+    pub launches: Counter,
+    pub slices: Counter,
+    pub graphs: Counter,
+    pub segments: Counter,
+}
+
+#[derive(Default)]
 pub struct QueueCounters {
     pub launches: Counter,
+    pub graph_launches: Counter,
     pub copies: Counter,
     pub events: Counter,
     /// Launches, copies and fills that it has taken from a ring, and so counted by their route too.
@@ -113,6 +124,7 @@ impl QueueCounters {
     fn add_to(&self, report: &mut Report) {
         report.launches.queued += self.launches.get();
         report.launches.batched += self.batched.get();
+        report.graphs.queued += self.graph_launches.get();
         report.queue.copies += self.copies.get();
         report.queue.events += self.events.get();
         report.queue.drains += self.drains.get();
@@ -129,6 +141,8 @@ impl Default for Counters {
             forwarded: Default::default(),
             replaced: Default::default(),
             whole: std::array::from_fn(|_| Counter::default()),
+            unsliced: Default::default(),
+            slices: SliceCounters::default(),
             splits: Counter::default(),
             tasks: Counter::default(),
             residencies: Counter::default(),
@@ -190,6 +204,20 @@ impl Counters {
         &self.whole[reason as usize]
     }
 
+    pub fn unsliced(&self, reason: UnslicedReason) -> &Counter {
+        &self.unsliced[reason as usize]
+    }
+
+    fn add_slices_to(&self, report: &mut Report) {
+        for &reason in UnslicedReason::ALL {
+            *report.unsliced_reasons.entry(reason).or_default() += self.unsliced(reason).get();
+        }
+        report.launches.sliced += self.slices.launches.get();
+        report.launches.slices += self.slices.slices.get();
+        report.graphs.segmented += self.slices.graphs.get();
+        report.graphs.segments += self.slices.segments.get();
+    }
+
     pub fn add_to(&self, report: &mut Report) {
         for &reason in NativeReason::ALL {
             let launches = self.native(reason).get();
@@ -208,6 +236,7 @@ impl Counters {
         report.guests += self.guests.get();
         self.copies.add_to(&mut report.copies);
         self.add_collectives_to(report);
+        self.add_slices_to(report);
         self.waits.add_to(&mut report.synchronizations);
         self.events.add_to(&mut report.events);
         self.queue.add_to(report);

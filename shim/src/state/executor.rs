@@ -4,22 +4,14 @@ use std::any::Any;
 
 use warpshim_common::SealReason;
 
-use super::{Op, StreamId, Thread};
-use crate::driver::{Device, Status};
+use super::{StreamId, Thread};
+use crate::driver::Device;
 
 /// A value of this type is the executor's state in one context, which owns it and drops it at its end.
+///
+/// Each has a `submit`, which takes what that executor needs. It gives the call's status, or else has changed
+/// nothing that the program can see. The thread is outside the safepoint then.
 pub trait Executor: Any + Send + Sync {
-    /// Why it leaves an operation to the next executor.
-    type Refusal
-    where
-        Self: Sized;
-
-    /// Gives the call's status, or else has changed nothing that the program can see. The thread is
-    /// outside the safepoint, and must acquire the grant before the GPU gets any work.
-    fn submit(thread: &Thread, op: &Op, grant: &mut impl Grant) -> Result<Status, Self::Refusal>
-    where
-        Self: Sized;
-
     /// Hands back what it holds, so that the driver's own order holds for whatever comes next. Any
     /// thread may call this, once the executor has announced work.
     fn flush(&self, _thread: &Thread, _reason: SealReason) {}
@@ -29,7 +21,7 @@ pub trait Executor: Any + Send + Sync {
     fn make_way(&self, _stream: Option<StreamId>) {}
 }
 
-/// Leave to give the GPU one operation. Where jobs take turns, it must be waited for.
+/// Leave to give the GPU one operation. Where jobs take turns, it must be acquired before the GPU gets any work.
 pub trait Grant {
     /// Waits for the job's turn on each of `gpus`, or if there are none on the stream's. Only the first
     /// call for an operation waits.

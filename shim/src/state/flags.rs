@@ -22,6 +22,12 @@ pub enum Flag {
     Split,
     /// Calls may be queued, or have been.
     Queue,
+    /// The setting or `auto` wants all calls queued, and not only work that goes in slices.
+    QueueChosen,
+    /// A job of higher priority is on one of the process's GPUs.
+    Outranked,
+    /// Some thread is sending the parts of one launch, and nothing must get between them.
+    Slices,
     /// Memory is swapped out.
     Swap,
 }

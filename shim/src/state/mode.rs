@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicUsize};
 
-use warpshim_common::{NativeReason, QueueMode, settings, tools};
+use warpshim_common::{NativeReason, QueueMode, ShareMode, settings, tools};
 
 const STARTED: u8 = 1;
 const STEPPED_ASIDE: u8 = 2;
@@ -124,10 +124,17 @@ impl Mode {
 
     #[inline(always)]
     pub fn may_queue(&self) -> bool {
-        self.bits.load(SeqCst) == STARTED && settings().queue != QueueMode::Off
+        self.bits.load(SeqCst) == STARTED
+            && (settings().queue != QueueMode::Off || self.may_slice())
     }
 
-    /// Whether the master or the queue needs to know of the program's code and events.
+    /// A job of higher priority may come at any time, and slices need the queue.
+    #[inline(always)]
+    pub fn may_slice(&self) -> bool {
+        self.bits.load(SeqCst) == STARTED && settings().share != ShareMode::Off
+    }
+
+    /// Whether any executor needs to know of the program's code and events.
     #[inline]
     pub fn has_executors(&self) -> bool {
         self.is_master_on() || self.may_queue()

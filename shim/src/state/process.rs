@@ -106,6 +106,11 @@ impl Process {
         self.flags.word() & flag.bit() != 0
     }
 
+    #[inline(always)]
+    pub fn has_either(&self, one: Flag, other: Flag) -> bool {
+        self.flags.word() & (one.bit() | other.bit()) != 0
+    }
+
     /// The flag is up for as long as any result lives.
     pub fn raise(&'static self, flag: Flag) -> Raised {
         self.flags.raise(flag)

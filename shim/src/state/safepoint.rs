@@ -17,7 +17,7 @@ use crate::driver::{Event, RawContext, RawStream};
 use crate::sync::poll_until;
 
 /// The first is the whole process's. Contexts that find the others taken share that one.
-pub const SAFEPOINTS: usize = 56;
+pub const SAFEPOINTS: usize = 52;
 
 /// The low bits of a count hold the depth of nested calls, and the rest count entries.
 const DEPTH_BITS: u32 = 16;
@@ -222,6 +222,19 @@ impl Safepoint {
         each.fold(Census::default(), Census::plus)
     }
 
+    /// Says whether each call of another thread's that may queue work, and was in progress, has ended in time.
+    pub fn await_queueing_calls(self, thread: &Thread, timeout: Duration) -> bool {
+        let is_queueing = |it: &&ThreadRecord| {
+            it.calls.census(self.index).inside > 0 && !it.is_waiting.load(SeqCst)
+        };
+        let mut others =
+            Vec::from_iter(self.process.threads.all().filter(|it| !ptr::eq(*it, &**thread)));
+        poll_until(timeout, || {
+            others.retain(is_queueing);
+            others.is_empty()
+        })
+    }
+
     /// The epoch, if no call is in progress but one of this thread's at most.
     pub fn epoch_if_alone(self, thread: &Thread) -> Option<u64> {
         self.process.threads.all().try_fold(0, |sum, record| {
@@ -232,6 +245,16 @@ impl Safepoint {
 }
 
 impl ThreadRecord {
+    /// Makes a call that queues nothing, however long it takes.
+    #[inline]
+    pub fn only_waiting<T>(&self, call: impl FnOnce() -> T) -> T {
+        self.is_waiting.store(true, Release);
+        let result = call();
+        // The thread's next entry orders this before anything that it queues.
+        self.is_waiting.store(false, Release);
+        result
+    }
+
     /// Whether the call in progress was made inside another.
     pub fn is_nested(&self) -> bool {
         self.depth() > 1

@@ -8,7 +8,7 @@ use warpshim_common::SealReason::{self, OtherCall};
 use super::code::Container;
 use super::testing::{join, thread_in_new_process};
 use super::*;
-use crate::driver::{Device, Function, Module, RawContext, RawStream, Status, fake};
+use crate::driver::{Device, Function, Module, RawContext, RawStream, fake};
 
 const NOW: Duration = Duration::ZERO;
 
@@ -18,12 +18,6 @@ struct Holder {
 }
 
 impl Executor for Holder {
-    type Refusal = ();
-
-    fn submit(_: &Thread, _: &Op, _: &mut impl Grant) -> Result<Status, ()> {
-        Err(())
-    }
-
     fn flush(&self, _: &Thread, _: SealReason) {
         self.flushes.fetch_add(1, SeqCst);
     }

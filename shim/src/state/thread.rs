@@ -55,6 +55,8 @@ pub struct ThreadRecord {
     pub(super) noted: HandleCache,
     /// Streams and contexts, each with the index of its safepoint.
     pub(super) safepoints: HandleCache,
+    /// Its call in progress queues nothing.
+    pub(super) is_waiting: AtomicBool,
     is_vacant: AtomicBool,
     next: AtomicPtr<ThreadRecord>,
 }
@@ -114,6 +116,7 @@ impl Drop for Thread {
     fn drop(&mut self) {
         // A cancelled thread never returned from its call.
         self.calls.leave_all();
+        self.is_waiting.store(false, Release);
         self.noted.clear();
         // Both pair with `claim`.
         self.is_vacant.store(true, Release);
@@ -207,6 +210,7 @@ impl Threads {
             ending: HandleCache::default(),
             noted: HandleCache::default(),
             safepoints: HandleCache::default(),
+            is_waiting: false.into(),
             is_vacant: false.into(),
             next: AtomicPtr::default(),
         }));

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use super::Mutex;
 use crate::tuning::backoff::{FIRST_REST, LONGEST_REST, NAP, SLEEP_AFTER, YIELD_AFTER};
 
 /// Polls until there is an answer, or `limit` has passed. `poll` is told the time spent so far.
@@ -42,6 +43,22 @@ pub struct Backoff {
 }
 
 impl Backoff {
+    /// Waits up to `timeout`, or after a wait in vain only looks, for a while.
+    pub fn within<T>(
+        this: &Mutex<Self>,
+        timeout: Duration,
+        wait: impl FnOnce(Duration) -> Option<T>,
+    ) -> Option<T> {
+        let is_due = this.lock().is_due(Instant::now());
+        let answer = wait(if is_due { timeout } else { Duration::ZERO });
+        match answer {
+            None if is_due => this.lock().rest(timeout, Instant::now()),
+            Some(_) if is_due => *this.lock() = Self::default(),
+            _ => {}
+        }
+        answer
+    }
+
     pub fn is_due(&self, now: Instant) -> bool {
         self.rests_until.is_none_or(|end| end <= now)
     }

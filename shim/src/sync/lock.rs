@@ -33,6 +33,8 @@ macro_rules! ranks {
 ranks! {
     /// The state of `auto`. It is held across stops and loads.
     Auto,
+    /// One of the program's graphs. It is held across a stop, and while its segments wait for turns.
+    SlicedGraph,
     /// The process's place in a GPU's queue for room. It is held across a stop.
     SwapQueue,
     /// A context's loaded pieces and forks.
@@ -61,6 +63,10 @@ ranks! {
     GpuTurn,
     /// The flag that diverts calls to a GPU's turn.
     TurnFlag,
+    /// The process's entry in the usage record of one GPU.
+    UsageRecord,
+    /// What the queues are wanted for.
+    QueueDemand,
     /// The flags that divert calls to the queues.
     QueueFlag,
     /// A context's unfinished work.

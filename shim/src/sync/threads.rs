@@ -5,6 +5,8 @@ use std::panic::{self, AssertUnwindSafe};
 use std::thread::Builder;
 use std::{io, ptr};
 
+use crate::tuning::share::TIMER_SLACK;
+
 /// The driver's compiler and NCCL's search of the topology recurse, and expect a main thread's stack.
 const STACK_BYTES: usize = 8 << 20;
 
@@ -14,7 +16,11 @@ pub fn spawn(
     work: impl FnOnce() + Send + 'static,
     give_up: impl FnOnce() + Send + 'static,
 ) -> io::Result<()> {
-    let run = || panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| give_up());
+    let run = || {
+        // SAFETY: it sets a number for this thread.
+        unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, TIMER_SLACK) };
+        panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| give_up());
+    };
     with_thread_builder(name, |builder| builder.spawn(run)).map(drop)
 }
 

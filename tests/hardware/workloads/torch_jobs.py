@@ -34,12 +34,16 @@ class Worker:
         self.loads: dict[str, Callable[[], object]] = {
             "short": lambda: self.train(self.small),
             "long": self.forward_large,
-            "graphs": self.capture(),
+            "graphs": self.capture(self.steps),
             "phases": self.alternate,
         }
-        for load in self.loads.values():
-            load()
-        self.request()
+        self.requests: dict[str, Callable[[], object]] = {
+            "eager": self.answer,
+            "graph": self.capture(self.answer),
+            "large": self.forward_large,
+        }
+        for work in (*self.loads.values(), *self.requests.values()):
+            work()
 
     def timed(self, work: Callable[[], object]) -> float:
         torch.cuda.synchronize()
@@ -63,24 +67,24 @@ class Worker:
         torch.cuda.synchronize()
         time.sleep(PHASE_SECONDS)
 
-    def capture(self) -> Callable[[], object]:
-        def steps() -> None:
-            for _ in range(STEPS_IN_GRAPH):
-                self.train(self.small)
+    def steps(self) -> None:
+        for _ in range(STEPS_IN_GRAPH):
+            self.train(self.small)
 
+    def capture(self, work: Callable[[], None]) -> Callable[[], object]:
         side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
         side.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(side):
-            steps()
+            work()
         torch.cuda.current_stream().wait_stream(side)
         with torch.cuda.graph(graph):
-            steps()
+            work()
         replay: Callable[[], object] = graph.replay
         return replay
 
-    def request(self) -> float:
+    def answer(self) -> None:
         with torch.no_grad():
-            return self.timed(lambda: self.served(self.query))
+            self.served(self.query)
 
     def repeat(self, load: Callable[[], object]) -> None:
         while not self.is_resting.is_set():
@@ -97,11 +101,11 @@ class Worker:
             self.is_resting.set()
             self.thread.join()
         elif command == "requests":
-            count, pause, percentile = map(int, arguments)
+            count, pause, percentile = map(int, arguments[1:])
             latencies = []
             for index in range(count):
                 time.sleep(pause * (1 + index * 37 % 100 / 100) / 1e6)
-                latencies.append(self.request())
+                latencies.append(self.timed(self.requests[arguments[0]]))
             return round(1e6 * sorted(latencies)[(count - 1) * percentile // 100])
         return self.done
 

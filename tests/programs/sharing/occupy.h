@@ -13,6 +13,8 @@
 #include <cuda_runtime.h>
 #include <unistd.h>
 
+#include "../linger.h"
+
 // Skips the exit handlers, which might wait for the very work that went wrong.
 #define CHECK(condition) \
     ((condition) ? (void)0 : (fprintf(stderr, "%s:%d: %s\n", __FILE__, __LINE__, #condition), _exit(1)))
@@ -25,18 +27,16 @@ inline long microseconds() {
     return duration_cast<std::chrono::microseconds>(steady_clock::now().time_since_epoch()).count();
 }
 
-__device__ inline uint64_t device_time() {
-    uint64_t time;
-    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
-    return time;
-}
-
 // Has the GPU for `length` microseconds, and adds them to `done`.
 __global__ void occupy(unsigned length, Counter *done) {
-    for (uint64_t time = device_time(), end = time + 1000ull * length; time < end; time = device_time()) {
-        __nanosleep((end - time) / 2 + 1);
-    }
+    linger(length);
     atomicAdd_system(done, length);
+}
+
+// The same for each wave of its blocks.
+__global__ void occupy_in_waves(unsigned length, unsigned wave, Counter *done) {
+    linger(length);
+    if (blockIdx.x % wave == 0) atomicAdd_system(done, length);
 }
 
 // The master can run this one.
@@ -85,13 +85,28 @@ class Load {
     }
 
   private:
-    static constexpr int STREAMS = 4, NODES = 5;
+    static constexpr int STREAMS = 4;
+    // In microseconds: a node of the load `nodes`, and a wave of the load `waves`.
+    static constexpr unsigned PART = 200;
+    // So much that an SM holds only a few blocks, which spares the software GPU's host.
+    static constexpr unsigned SHARED_BYTES = 48 << 10;
+
+    bool has_graph() const { return kind_ == "graph" || kind_ == "nodes"; }
+
+    static unsigned blocks_in_wave() {
+        int sms, blocks;
+        OK(cudaDeviceGetAttribute(&sms, cudaDevAttrMultiProcessorCount, 0));
+        OK(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, occupy_in_waves, 1, SHARED_BYTES));
+        return sms * blocks;
+    }
 
     void run() {
         for (int stream = 0; stream < STREAMS; stream++) streams_[stream] = new_stream();
-        if (kind_ == "graph") {
+        wave_ = kind_ == "waves" ? blocks_in_wave() : 0;
+        if (has_graph()) {
+            const unsigned nodes = kind_ == "graph" ? 5 : length_ / PART;
             OK(cudaStreamBeginCapture(streams_[0], cudaStreamCaptureModeThreadLocal));
-            for (int node = 0; node < NODES; node++) occupy<<<1, 1, 0, streams_[0]>>>(length_ / NODES, done_);
+            for (unsigned node = 0; node < nodes; node++) occupy<<<1, 1, 0, streams_[0]>>>(length_ / nodes, done_);
             graph_ = end_capture(streams_[0]);
         }
         cudaEvent_t ends[2];
@@ -119,12 +134,13 @@ class Load {
         if (kind_ == "eager" || kind_ == "phases" || kind_ == "overlap") return nullptr;
         if (kind_ == "per-thread") return cudaStreamPerThread;
         if (kind_ == "streams") return streams_[launch % STREAMS];
-        CHECK(kind_ == "graph" || kind_ == "tasks");
+        CHECK(has_graph() || kind_ == "tasks" || kind_ == "waves");
         return streams_[0];
     }
 
     void launch(unsigned index) {
-        if (kind_ == "graph") OK(cudaGraphLaunch(graph_, stream_of(index)));
+        if (has_graph()) OK(cudaGraphLaunch(graph_, stream_of(index)));
+        else if (wave_) occupy_in_waves<<<length_ / PART * wave_, 1, SHARED_BYTES, stream_of(index)>>>(PART, wave_, done_);
         else if (kind_ == "tasks") count_one<<<1, 1, 0, stream_of(index)>>>(done_);
         else occupy<<<1, 1, 0, stream_of(index)>>>(length_, done_);
         OK(cudaGetLastError());
@@ -135,6 +151,7 @@ class Load {
     const bool keeps_busy_;
     Counter *const done_;
     cudaStream_t streams_[STREAMS];
+    unsigned wave_;
     cudaGraphExec_t graph_;
     std::atomic<bool> is_over_{false};
     std::thread thread_;

@@ -7,6 +7,8 @@ mod freedom;
 mod identity;
 mod manners;
 mod meeting;
+mod node_policy;
+pub mod preemption;
 mod ranks;
 mod shares;
 mod usage;
@@ -68,8 +70,13 @@ impl Worker {
     /// Waits until it has done some more work.
     #[track_caller]
     fn goes_on(&mut self) {
+        self.goes_on_by(30_000);
+    }
+
+    #[track_caller]
+    fn goes_on_by(&mut self, work: u64) {
         let before = self.tell("done");
-        while self.tell("done") < before + 30_000 {
+        while self.tell("done") < before + work {
             sleep(Duration::from_millis(10));
         }
     }

@@ -6,6 +6,7 @@ mod pending;
 mod set;
 mod status;
 mod top;
+mod usage;
 
 use serde_json::Value;
 use warpshim_tests::{Machine, Run, Running, command};

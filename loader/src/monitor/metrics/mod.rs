@@ -9,8 +9,8 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener, ToSocketAddrs};
 use anyhow::{Context, Result};
 use warpshim_ledger::nvml::Nvml;
 
-use super::DirectoryOption;
 use super::survey::Survey;
+use super::{DirectoryOption, usage};
 
 const PORT: u16 = 9747;
 
@@ -28,7 +28,10 @@ pub struct MetricsArguments {
 pub fn metrics(arguments: &MetricsArguments) -> Result<()> {
     let nvml = Nvml::start();
     // An administrator may make the shared directory after the server has started.
-    let page = || families::encode(&Survey::take(&arguments.place.directory()?, nvml.as_ref())?);
+    let page = || {
+        let directory = arguments.place.directory()?;
+        families::encode(&Survey::take(&directory, nvml.as_ref())?, &usage::read(&directory)?)
+    };
     let first = page()?;
     let Some(address) = arguments.listen else {
         return Ok(io::stdout().write_all(first.as_bytes())?);

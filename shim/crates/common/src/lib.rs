@@ -15,7 +15,7 @@ pub mod text;
 pub mod timeline;
 pub mod tools;
 
-pub use reason::{ForwardReason, NativeReason, SealReason, WholeReason};
+pub use reason::{ForwardReason, NativeReason, SealReason, UnslicedReason, WholeReason};
 pub use report::{
     AutoReport, CollectiveCounts, LEAST_GAIN, Launches, MemoryReport, NativeKernel, Report, Routed,
     SealingCall, TurnCounts,

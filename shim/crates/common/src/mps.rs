@@ -4,6 +4,11 @@ use std::env;
 use std::io::ErrorKind::{NotADirectory, NotFound};
 use std::path::PathBuf;
 
+/// For a job that has a weight or a compute limit there.
+pub const ONLY_PRIORITIES: &str = "under MPS, kernels of several jobs run at once and their time cannot be told apart: \
+    a weight has no effect, and a compute limit counts all the time for which the job has work; \
+    --share on makes the jobs take turns, so that both hold";
+
 /// Drivers 525 and 535 are older than this, and cannot say.
 const FIRST_VERSION_THAT_SAYS: u32 = 12030;
 

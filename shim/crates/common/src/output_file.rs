@@ -48,7 +48,7 @@ fn descriptor_named_by(path: &Path) -> Option<RawFd> {
 
 /// Writes beside the file and renames, so that a reader finds the old file or the new one, never a
 /// part.
-fn replace(path: &Path, contents: impl Contents) -> io::Result<()> {
+pub fn replace(path: &Path, contents: impl Contents) -> io::Result<()> {
     // Processes in containers or on other hosts may share both the directory and the pid.
     let unique = RandomState::new().hash_one(process::id());
     let draft = path.with_file_name(format!(".warpshim-{unique:x}.tmp"));

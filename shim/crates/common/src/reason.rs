@@ -199,6 +199,61 @@ impl From<NativeReason> for WholeReason {
 }
 
 reasons! {
+    /// Why long work went whole while a job of higher priority was on the GPU.
+    UnslicedReason {
+        // The launch.
+        Unmeasured = "unmeasured": "it had not been timed beside the higher priority, and may have been short",
+        FewBlocks = "few-blocks": "the GPU runs all the kernel's blocks at once, and fewer would end no sooner",
+        Invalid = "invalid": "the driver may refuse the launch, or has refused a part of it",
+        LaunchAttributes = "launch-attributes": "a cooperative, cluster or dependent launch, or one with other attributes",
+        UnknownHandle = "unknown-handle": "the kernel or graph was made by a call that warpshim does not follow, or in another context",
+
+        // The moment.
+        Loading = "loading": "the kernel is being compiled, or the context has not been idle, which loading it and cutting a graph need",
+        Busy = "busy": "another thread is inside the driver, or work in flight may be waiting for a later call",
+
+        // The graph.
+        NoCut = "no-cut": "the graph has one node, or branches that never meet",
+        GraphNodes = "graph-nodes": "the graph has more than kernels, copies, fills and host functions, or NCCL's kernels, or the program launches graphs from kernels",
+        Updated = "updated": "the graph is updated too often to be cut each time, or both as a whole and node by node",
+
+        // The kernel's code.
+        NoPtx = "no-ptx": "the kernel comes without PTX that is known to give its machine code",
+        MayWait = "may-wait": "a loop of the kernel's may be waiting for another of its blocks",
+        Call = "call": "the kernel calls printf, assert or another function outside its module, calls through a pointer, or recurses",
+        Instruction = "instruction": "the kernel has an instruction, register, variable or parameter that is not known to be safe, or is too long",
+        Floats = "floats": "the compiler's choices in the kernel's float arithmetic could not be reproduced",
+        CompileFailed = "compile-failed": "the driver could not compile or load the rewritten kernel",
+    }
+}
+
+impl UnslicedReason {
+    /// The change to the program, where there is one, that removes this obstacle.
+    pub const fn remedy(self) -> Option<&'static str> {
+        match self {
+            Self::FewBlocks => Some("launch more blocks that each do less"),
+            Self::NoPtx => WholeReason::NoPtx.remedy(),
+            Self::Call => WholeReason::Call.remedy(),
+            Self::Floats => WholeReason::Floats.remedy(),
+            _ => None,
+        }
+    }
+}
+
+impl From<NativeReason> for UnslicedReason {
+    fn from(reason: NativeReason) -> Self {
+        match reason.into() {
+            _ if reason == NativeReason::MayWait => Self::MayWait,
+            WholeReason::NoPtx => Self::NoPtx,
+            WholeReason::Call => Self::Call,
+            WholeReason::Floats => Self::Floats,
+            WholeReason::CompileFailed => Self::CompileFailed,
+            _ => Self::Instruction,
+        }
+    }
+}
+
+reasons! {
     /// Why a collective was left to NCCL while `WARPSHIM_COLLECTIVES` was on.
     ForwardReason {
         OtherCollective = "other-collective": "it is neither an Allgather nor an Allreduce",

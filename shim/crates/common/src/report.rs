@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Serialize, Serializer};
 
-use crate::{ForwardReason, NativeReason, SealReason, WholeReason};
+use crate::{ForwardReason, NativeReason, SealReason, UnslicedReason, WholeReason};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Report {
@@ -13,6 +13,9 @@ pub struct Report {
     pub native_reasons: BTreeMap<NativeReason, u64>,
     #[serde(serialize_with = "those_met")]
     pub whole_reasons: BTreeMap<WholeReason, u64>,
+    pub graphs: GraphCounts,
+    #[serde(serialize_with = "those_met")]
+    pub unsliced_reasons: BTreeMap<UnslicedReason, u64>,
     pub residencies: u64,
     #[serde(serialize_with = "those_met")]
     pub seal_reasons: BTreeMap<SealReason, u64>,
@@ -60,6 +63,17 @@ pub struct Launches {
     /// Of all those, the ones that went by way of the queue, and the ones that it sent in a graph.
     pub queued: u64,
     pub batched: u64,
+    /// Of the native ones, those that went in slices, and how many slices that made.
+    pub sliced: u64,
+    pub slices: u64,
+}
+
+/// Launches of the program's graphs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct GraphCounts {
+    pub segmented: u64,
+    pub segments: u64,
+    pub queued: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -172,6 +186,15 @@ mod tests {
         for why in ForwardReason::ALL {
             let row = format!("| `{}` | {} |", why.name(), why.meaning());
             assert!(page.contains(&row), "docs/collectives.md needs: {row}");
+        }
+    }
+
+    #[test]
+    fn the_page_on_preemption_has_every_reason_for_going_whole() {
+        let page = include_str!("../../../../docs/preemption.md");
+        for why in UnslicedReason::ALL {
+            let row = format!("| `{}` | {} |", why.name(), why.meaning());
+            assert!(page.contains(&row), "docs/preemption.md needs: {row}");
         }
     }
 

@@ -22,6 +22,10 @@ impl Report {
         let whole = self.whole_reasons.iter();
         let whole = whole.map(|(why, &n)| (n, why.name(), advised(why.meaning(), why.remedy())));
         lines.extend(reason_rows("why launches were not split", whole));
+        let unsliced = self.unsliced_reasons.iter();
+        let unsliced =
+            unsliced.map(|(why, &n)| (n, why.name(), advised(why.meaning(), why.remedy())));
+        lines.extend(reason_rows("why work went whole beside a higher priority", unsliced));
         let replaced =
             self.algorithms.iter().map(|(&name, &n)| (n, name, "in place of NCCL's own".into()));
         lines.extend(reason_rows("collectives that were replaced", replaced));
@@ -60,6 +64,8 @@ impl Report {
             ("residencies", Some(self.residencies.to_string())),
             ("guests", count(self.guests)),
             ("split launches", count(self.launches.split)),
+            ("sliced launches", count(self.launches.sliced)),
+            ("segmented graphs", count(self.graphs.segmented)),
             ("queued launches", count(self.launches.queued)),
             ("sent in graphs", count(self.launches.batched)),
             ("queue drains", count(self.queue.drains)),

@@ -8,7 +8,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use crate::identity::user;
-use crate::{owners, roster};
+use crate::{node_policy, owners, roster, usage};
 
 /// Where an administrator lets the users of a group meet.
 pub const SHARED: &str = "/run/warpshim";
@@ -53,13 +53,14 @@ pub fn ledgers(directory: &Path) -> io::Result<Vec<(String, PathBuf)>> {
     Ok(ledgers)
 }
 
-/// Whether jobs make a file of that name where they meet.
+/// Whether a file of that name belongs where jobs meet.
 pub fn is_ours(name: &str) -> bool {
     let ledger = match name.strip_suffix(owners::SUFFIX) {
         Some(numbered) => numbered.trim_end_matches(|it: char| it == '.' || it.is_ascii_digit()),
         None => name,
     };
-    ledger.ends_with(SUFFIX) || ledger == roster::FILE_NAME
+    let fixed = [roster::FILE_NAME, node_policy::FILE_NAME, node_policy::COPY_NAME];
+    ledger.ends_with(SUFFIX) || fixed.contains(&ledger) || usage::is_record(name)
 }
 
 /// A UUID as `nvidia-smi` prints it.

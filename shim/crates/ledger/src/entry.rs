@@ -72,6 +72,10 @@ impl LedgerEntry {
         self.job
     }
 
+    pub fn identity(&self) -> Identity {
+        self.place().row.get().unwrap_or_else(Identity::zeroed)
+    }
+
     pub fn slot(&self) -> Slot {
         self.place().slot
     }

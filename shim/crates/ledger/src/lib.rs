@@ -12,6 +12,7 @@
 //!
 //! Times are nanoseconds on the clock of [`now`].
 
+mod bounds;
 mod debt;
 pub mod directory;
 mod entry;
@@ -19,6 +20,7 @@ mod file;
 mod futex;
 pub mod identity;
 mod memory;
+pub mod node_policy;
 pub mod nvml;
 mod owners;
 pub mod policy;
@@ -28,7 +30,10 @@ mod snapshot;
 mod status;
 pub mod swap;
 mod terms;
+pub mod usage;
+pub mod users;
 
+pub use bounds::Bounds;
 pub use entry::LedgerEntry;
 pub use file::{Ledger, LedgerError, SLOTS};
 pub use identity::Identity;
@@ -36,7 +41,7 @@ pub use memory::{MemoryQuota, Usage};
 pub use row::{Area, Part, Row, Slot};
 pub use snapshot::Job;
 pub use status::{Account, Member, ShareStatus, TurnState};
-pub use terms::{Change, Terms, VersionedTerms};
+pub use terms::{Change, TERM_NAMES, Terms, VersionedTerms};
 
 pub const MICROSECOND: u64 = 1000;
 pub const MILLISECOND: u64 = 1000 * MICROSECOND;

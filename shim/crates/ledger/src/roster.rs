@@ -12,10 +12,11 @@ use bytemuck::{Pod, Zeroable};
 use warpshim_common::Settings;
 
 use crate::identity::user;
+use crate::node_policy::NodePolicy;
 use crate::{
     Area, Identity, Job, Ledger, LedgerError, Member, Part, Row, SLOTS, Slot, VersionedTerms,
 };
-use crate::{ShareStatus, Terms, now};
+use crate::{ShareStatus, now};
 
 pub(crate) const FILE_NAME: &str = "jobs.roster";
 /// Inherited descriptors are moved up to here, where the limit allows, clear of those that programs and
@@ -34,12 +35,6 @@ impl Part for NumberedLimit {
 
 pub fn path(directory: &Path) -> PathBuf {
     directory.join(FILE_NAME)
-}
-
-/// What those settings ask for, with the memory limit that they have on some GPU.
-pub fn terms_of(settings: &Settings, memory_limit: Option<u64>) -> Terms {
-    let Settings { weight, priority, compute_limit, .. } = *settings;
-    Terms { weight, priority, compute_limit, memory_limit }
 }
 
 /// Keeps this process in the roster until it ends or calls `exec`. It takes no descriptor.
@@ -75,15 +70,13 @@ fn prepare(
     settings: &Settings,
 ) -> Result<(Ledger, Slot, Row), LedgerError> {
     let ledger = Ledger::open(&path(directory))?;
-    let mut versioned_terms = VersionedTerms::opening(terms_of(settings, None), now());
-    let mut row = Row::zeroed();
-    let mut numbered = settings.numbered_memory_limits().peekable();
-    if numbered.peek().is_some() {
-        let limits =
-            numbered.chain([settings.memory_limit]).map(|it| versioned_terms.with_memory_limit(it));
+    let bounds = NodePolicy::of(directory).0.own_bounds();
+    let under = |limit| VersionedTerms::of_settings(settings, limit, now()).within(bounds);
+    let (mut versioned_terms, mut row) = (under(settings.memory_limit), Row::zeroed());
+    if settings.numbered_memory_limits().next().is_some() {
+        let limits = settings.numbered_memory_limits().map(under);
         row.set(&NumberedLimit(limits.fold(versioned_terms, VersionedTerms::merged)));
-    } else {
-        versioned_terms = versioned_terms.with_memory_limit(settings.memory_limit);
+        versioned_terms = under(None);
     }
     // A change must outlast the processes that it was made to.
     if let Some(job) = ledger.job(identity.job) {

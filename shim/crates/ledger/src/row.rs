@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable};
 /// A row's position in the ledger.
 pub type Slot = usize;
 
-pub(crate) const ROW_BYTES: usize = 768;
+pub(crate) const ROW_BYTES: usize = 1024;
 const CHECKSUM_BYTES: usize = size_of::<u64>();
 
 /// Where a part lies in its row, with its checksum in front.
@@ -22,10 +22,10 @@ impl Area {
     pub(crate) const FUTEX: Self = Self { start: 0, bytes: 8 };
     /// Holds what `warpshim set` has changed, or the debt of a process that has ended. No other part is
     /// written by another process than the row's own.
-    pub(crate) const UPDATE: Self = Self::FUTEX.then(80);
+    pub(crate) const UPDATE: Self = Self::FUTEX.then(152);
     pub(crate) const IDENTITY: Self = Self::UPDATE.then(248);
-    pub(crate) const STATUS: Self = Self::IDENTITY.then(240);
-    pub const MEMORY: Self = Self::STATUS.then(80);
+    pub(crate) const STATUS: Self = Self::IDENTITY.then(312);
+    pub const MEMORY: Self = Self::STATUS.then(144);
     pub const SWAP: Self = Self::MEMORY.then(112);
 
     const fn then(self, bytes: usize) -> Self {

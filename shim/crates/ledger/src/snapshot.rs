@@ -20,8 +20,11 @@ pub struct Job {
     pub state: TurnState,
     /// It has `WARPSHIM_SHARE` on.
     pub takes_turns: bool,
-    /// Its totals up to the moment of the snapshot. GPU time is not measured while the job is
-    /// [`TurnState::Alone`].
+    /// It is under MPS, where only its priority counts.
+    pub overlaps: bool,
+    /// None of its processes has lost track of its work.
+    pub is_measured: bool,
+    /// Its totals up to the moment of the snapshot.
     pub account: Account,
     /// The launches of its living processes.
     pub resident_launches: u64,
@@ -45,6 +48,8 @@ impl Ledger {
                 terms: state.terms,
                 state: state.state,
                 takes_turns: own().any(|member| member.status.takes_turns()),
+                overlaps: own().any(|member| member.status.overlaps()),
+                is_measured: !own().any(|member| member.status.is_withdrawn()),
                 account: state.account,
                 resident_launches: total(|member| member.status.resident_launches),
                 native_launches: total(|member| member.status.native_launches),
@@ -59,7 +64,11 @@ impl Ledger {
     }
 
     /// Changes the job's terms in this ledger, and gives the result. Its processes take it up at once.
-    pub fn update_terms(&self, job: &Job, change: impl Into<Change>) -> Result<Terms, LedgerError> {
+    pub fn update_terms(
+        &self,
+        job: &Job,
+        change: impl Into<Change>,
+    ) -> Result<VersionedTerms, LedgerError> {
         let mut versioned_terms = job.versioned_terms.changed(change.into(), crate::now());
         // The roster's jobs are on no GPU.
         if job.identity.gpu_bytes > 0 {
@@ -70,6 +79,6 @@ impl Ledger {
             self.write_area(slot, TermsUpdate::AREA, Row::zeroed().set(&order))?;
             self.wake(slot);
         }
-        Ok(versioned_terms.terms())
+        Ok(versioned_terms)
     }
 }

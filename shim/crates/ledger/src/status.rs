@@ -3,14 +3,15 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::terms::TermsUpdate;
-use crate::{Area, Identity, Part, Row, Slot, Terms, VersionedTerms};
+use crate::usage::Totals;
+use crate::{Area, Bounds, Identity, Part, Row, Slot, Terms, VersionedTerms};
 
 /// Where a process stands with the GPU. A job's state is the greatest of its processes'.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum TurnState {
     /// It has no work for the GPU.
     Idle,
-    /// No other job is present and it has no compute limit, so its work is not measured.
+    /// No other job that it could take turns with is present, and it has no compute limit.
     Alone,
     /// It has work, and is over its compute limit.
     Throttled,
@@ -62,7 +63,7 @@ pub struct Account {
     pub(crate) last_phase: u64,
     /// Its part of the driver's time slices from `at` on, if it has work on the GPU.
     pub(crate) slices: f64,
-    /// GPU time, while it was measured.
+    /// GPU time, which is sampled while the job takes no turns.
     pub used: u64,
     /// Time for which it had work and no turn.
     pub waited: u64,
@@ -110,6 +111,10 @@ pub(crate) enum Flag {
     WantsTurns = 64,
     /// Its calls are measured, and may wait for turns.
     InTurns = 128,
+    /// Its kernels run beside other processes', as under MPS, so it takes turns only with other priorities.
+    Overlaps = 256,
+    /// It is alone, and had work on the GPU when that was last sampled.
+    Busy = 512,
 }
 
 impl ShareStatus {
@@ -134,6 +139,11 @@ impl ShareStatus {
     /// Takes up those of the terms that outrank its own.
     pub fn adopt(&mut self, versioned_terms: VersionedTerms) {
         self.versioned_terms = self.versioned_terms.merged(versioned_terms);
+    }
+
+    /// Takes up what the node's policy says now, on a GPU of that size.
+    pub fn bind(&mut self, bounds: Bounds, gpu_bytes: u64) {
+        self.adopt(VersionedTerms::zeroed().within(bounds).on_gpu(gpu_bytes));
     }
 
     /// The state as it was last written. For another process's, use [`Self::state_at`].
@@ -166,10 +176,33 @@ impl ShareStatus {
         self.set(Flag::WantsTurns, true);
     }
 
+    /// From here on it takes no turns with jobs of its own priority.
+    pub fn overlap(&mut self) {
+        self.set(Flag::Overlaps, true);
+    }
+
+    pub fn overlaps(&self) -> bool {
+        self.is(Flag::Overlaps)
+    }
+
+    pub fn has_terms_void_under_mps(&self) -> bool {
+        self.overlaps() && self.terms().needs_attribution()
+    }
+
+    /// Goes on from what the job's earlier processes have used. A living one's account takes its place.
+    pub fn resume_account(&mut self, Totals { gpu_time, waited, .. }: Totals) {
+        self.account =
+            Account { used: gpu_time, used_before_phase: gpu_time, waited, ..self.account };
+    }
+
     /// From here on the process takes no turns, and keeps no compute limit.
     pub fn withdraw(&mut self) {
         self.set(Flag::TakesNoTurns, true);
         self.set(Flag::Withdrawn, true);
+    }
+
+    pub fn is_withdrawn(&self) -> bool {
+        self.is(Flag::Withdrawn)
     }
 
     pub(crate) fn set_state(&mut self, state: TurnState) {

@@ -5,7 +5,8 @@
 //! and [`link`] joins bodies with the master. Each step either keeps the kernel's results exact or
 //! answers [`Ineligible`].
 //!
-//! [`split`] turns a kernel into a [`Piece`] instead, which runs any part of the kernel's grid.
+//! [`split`] turns a kernel into a [`Piece`] instead, which runs any part of the kernel's grid on any GPU,
+//! and [`slice()`] into a [`Slice`], which does so on its own.
 
 #![forbid(unsafe_code)]
 
@@ -23,6 +24,7 @@ mod piece;
 mod progress;
 mod rewrite;
 mod shared_allocation;
+mod slice;
 pub mod syntax;
 
 pub use analysis::{Footprint, Sweep};
@@ -34,5 +36,6 @@ pub use link::link;
 pub use passes::Assemble;
 pub use piece::{CompletionFlags, Piece};
 pub use progress::{Progress, progress};
-pub use rewrite::{TargetGpu, rewrite, split};
+pub use rewrite::{TargetGpu, rewrite, slice, split};
+pub use slice::Slice;
 pub use syntax::Version;

@@ -55,27 +55,28 @@ impl CompletionFlags {
     pub const CHECK: &CStr = c"warpshim_check_flags";
 }
 
+/// A module of its own for rewritten kernels.
 pub(crate) fn module(
     original: &Module,
     newest: Version,
-    variables: Vec<Variable>,
-    entry: Function,
-) -> Result<Module> {
+    variables: impl IntoIterator<Item = Variable>,
+    entries: impl IntoIterator<Item = Function>,
+) -> Module {
     let pragmas = original.items.iter().filter(|item| matches!(item, Item::Pragma(_))).cloned();
-    let items = pragmas.chain(variables.into_iter().map(Item::Variable)).chain(
-        [
-            entry,
-            flag_kernel(CompletionFlags::SET, SET)?,
-            flag_kernel(CompletionFlags::CHECK, FAULT_UNLESS_SET)?,
-        ]
-        .map(Item::Function),
-    );
-    Ok(Module {
+    let items = pragmas.chain(variables.into_iter().map(Item::Variable));
+    Module {
         version: original.version.min(newest),
         target: original.target.clone(),
         address_size: original.address_size,
-        items: items.collect(),
-    })
+        items: items.chain(entries.into_iter().map(Item::Function)).collect(),
+    }
+}
+
+pub(crate) fn flag_kernels() -> Result<[Function; 2]> {
+    Ok([
+        flag_kernel(CompletionFlags::SET, SET)?,
+        flag_kernel(CompletionFlags::CHECK, FAULT_UNLESS_SET)?,
+    ])
 }
 
 /// A kernel that takes [`CompletionFlags`], and runs `action` on one thread for each expected flag.

@@ -9,7 +9,8 @@ use crate::ineligible::{Ineligible, Result, SplitResult};
 use crate::kernel::Kernel;
 use crate::passes::*;
 use crate::piece::{self, Piece};
-use crate::syntax::{Module, Version};
+use crate::slice::Slice;
+use crate::syntax::{Module, Space, Version};
 
 /// What a kernel is rewritten for.
 #[derive(Clone, Copy, Debug)]
@@ -45,6 +46,19 @@ pub fn split(
     assemble: Assemble,
 ) -> SplitResult<Piece> {
     let lower = |kernel: &Kernel| lower_to_piece(kernel, options, gpu.newest_ptx);
+    with_fixed_contraction(&extract_kernel(module, kernel)?, options, gpu, assemble, lower)
+}
+
+/// Turns a kernel into a slice that gives the same bits, or says why that cannot be promised. The arguments
+/// are those of [`rewrite`].
+pub fn slice(
+    module: &Module,
+    kernel: &str,
+    options: &Options,
+    gpu: TargetGpu,
+    assemble: Assemble,
+) -> Result<Slice> {
+    let lower = |kernel: &Kernel| lower_to_slice(kernel, options, gpu.newest_ptx);
     with_fixed_contraction(&extract_kernel(module, kernel)?, options, gpu, assemble, lower)
 }
 
@@ -132,14 +146,42 @@ fn lower_to_piece(kernel: &Kernel, options: &Options, newest: Version) -> SplitR
     let footprint = Footprint::of(kernel, &analysis, &addresses, &layout.params);
 
     let entry = offset_blocks(kernel.entry(), code)?;
+    let entries = [entry].into_iter().chain(piece::flag_kernels()?);
     Ok(Piece {
-        // `-maxrregcount` yields to what an entry says itself.
-        max_registers: options.max_registers.filter(|_| entry.attributes.is_empty()),
-        ptx: piece::module(&kernel.original, newest, variables, entry)?.to_string(),
+        max_registers: register_limit(kernel, options),
+        ptx: piece::module(&kernel.original, newest, variables, entries).to_string(),
         params: layout.params,
         param_bytes: layout.param_bytes,
         pointers,
         mirrors,
         footprint,
     })
+}
+
+fn lower_to_slice(kernel: &Kernel, options: &Options, newest: Version) -> Result<Slice> {
+    let mut code = inline_calls(kernel)?;
+    promote_arguments(&mut code)?;
+
+    check_piece_instructions(kernel, &code)?;
+    check_space_queries(&code)?;
+    let analysis = Analysis::of(&code)?;
+    check_loops_are_independent(&analysis)?;
+    check_approximations(kernel, &analysis)?;
+
+    let layout = lay_out_arguments(kernel, &code)?;
+    let entry = offset_blocks(&pass_variables(&mut code, kernel, &layout)?, code)?;
+    let shared = kernel.variables().filter(|it| it.space == Space::Shared).cloned();
+    Ok(Slice {
+        max_registers: register_limit(kernel, options),
+        ptx: piece::module(&kernel.original, newest, shared.chain(layout.tables), [entry])
+            .to_string(),
+        params: layout.params,
+        param_bytes: layout.param_bytes,
+        variables: layout.variables,
+    })
+}
+
+/// `-maxrregcount` yields to what an entry says itself.
+fn register_limit(kernel: &Kernel, options: &Options) -> Option<u32> {
+    options.max_registers.filter(|_| kernel.entry().attributes.is_empty())
 }

@@ -106,7 +106,9 @@ impl Description {
         let is_followed = family.starts_with("cuStreamBegin") && !family.contains("Cig");
         let class = match may_begin_capture(name) {
             true if is_followed => Class::Capture,
-            false if !is_hooked && !may_record_event(family) => class_of(family),
+            false if !is_hooked && !may_record_event(family) && !may_update_graph(family) => {
+                class_of(family)
+            }
             _ => Class::Unreadable,
         };
         let workload = queues_work(family).then_some(Workload::Unsized { is_blocking: true });
@@ -221,6 +223,10 @@ fn ending_of(family: &str) -> Ending {
 fn may_begin_capture(name: &str) -> bool {
     name.to_ascii_lowercase().contains("captur")
         && !has_any(name, &["Get", "IsCapturing", "End", "Update", "Exchange"])
+}
+
+fn may_update_graph(family: &str) -> bool {
+    family.starts_with("cuGraph") && has_any(family, &["Exec", "Enable"]) && !family.contains("Get")
 }
 
 fn may_record_event(family: &str) -> bool {

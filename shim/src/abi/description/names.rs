@@ -132,7 +132,6 @@ pub const RECORDERS: &[(&str, EventArgument)] = &[
     ("cuGraphAddEventRecordNode", EventArgument::Handle(4)),
     ("cuGraphEventRecordNodeSetEvent", EventArgument::Handle(1)),
     ("cuGraphExecEventRecordNodeSetEvent", EventArgument::Handle(2)),
-    ("cuGraphExecNodeSetParams", EventArgument::InNode(2)),
     ("cuGraphNodeSetParams", EventArgument::InNode(1)),
     ("cuGreenCtxRecordEvent", EventArgument::AtOnce(1)),
 ];

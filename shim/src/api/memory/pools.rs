@@ -1,6 +1,5 @@
 //! Stream-ordered memory: that of pools, and that of graphs.
 
-use std::cell::Cell;
 use std::ffi::{c_uint, c_void};
 
 use cudarc::driver::sys::CUgraphNodeType::CU_GRAPH_NODE_TYPE_MEM_ALLOC;
@@ -12,7 +11,7 @@ use crate::api::hook::{hooks, list};
 use crate::dispatch::events;
 use crate::dispatch::memory::pools::{self, FoundPool};
 use crate::dispatch::memory::{self, graphs};
-use crate::driver::{Device, Event, ExecutableGraph, Graph, Pool, RawStream, SUCCESS, Status};
+use crate::driver::{Device, Event, ExecutableGraph, Pool, RawStream, SUCCESS, Status};
 use crate::state::Recorder;
 
 /// The start of a `CUmemPoolProps`.
@@ -112,32 +111,6 @@ hooks! {
         unsafe { add_node(parameters, call.forward) }
     }
 
-    fn cuGraphInstantiate | cuGraphInstantiate_v2 (
-        call; made: Out<ExecutableGraph>, graph: Graph, culprit: *mut c_void, log: *mut c_void, log_bytes: usize,
-    ) {
-        instantiate(made, graph, call.forward)
-    }
-
-    fn cuGraphInstantiateWithFlags | cuGraphInstantiateWithParams | cuGraphInstantiateWithParams_ptsz (
-        call; made: Out<ExecutableGraph>, graph: Graph, flags_or_parameters: u64,
-    ) {
-        instantiate(made, graph, call.forward)
-    }
-
-    fn cuGraphExecUpdate(
-        call; executable: ExecutableGraph, graph: Graph, culprit: *mut c_void, result: *mut c_void,
-    ) {
-        graphs::instantiate(graph, call.forward, || executable)
-    }
-
-    fn cuGraphExecUpdate_v2(call; executable: ExecutableGraph, graph: Graph, result: *mut c_void) {
-        graphs::instantiate(graph, call.forward, || executable)
-    }
-
-    fn cuGraphExecDestroy(call; executable: ExecutableGraph) {
-        graphs::destroy(executable, call.forward)
-    }
-
     fn cuGraphUpload | cuGraphUpload_ptsz (call; graph: ExecutableGraph, stream: RawStream) {
         graphs::upload(graph, stream.or_default(call.per_thread), call.forward)
     }
@@ -167,10 +140,6 @@ unsafe fn add_node(node: *const CUgraphNodeParams, forward: impl Fn() -> Status)
         event.flatten().inspect(|&it| events::may_be_recorded_unseen(it, Recorder::Graph));
         status
     })
-}
-
-fn instantiate(made: Out<ExecutableGraph>, graph: Graph, forward: impl Fn() -> Status) -> Status {
-    graphs::instantiate(graph, forward, || made.map_or(ExecutableGraph(0), Cell::get))
 }
 
 /// Managed memory may move to a GPU wherever it starts, so it counts on the current one.

@@ -4,7 +4,7 @@ use warpshim_common::SealReason;
 
 use super::reclaiming;
 use crate::dispatch::carefully;
-use crate::driver::{Device, ExecutableGraph, Graph, RawStream, SUCCESS, Status};
+use crate::driver::{Device, ExecutableGraph, RawStream, Status};
 use crate::share::limits::graphs;
 
 /// For a call that adds an allocation on `device` to a graph, or any other node if there is none.
@@ -12,28 +12,6 @@ pub fn add_node(allocation: Option<(Device, u64)>, forward: impl FnOnce() -> Sta
     carefully(SealReason::Graph, || match allocation {
         Some((device, bytes)) => graphs::add_allocation(device, bytes, forward),
         None => forward(),
-    })
-}
-
-/// For a call that makes an executable of `graph`, or updates one to it. `made` reads which.
-pub fn instantiate(
-    graph: Graph,
-    forward: impl Fn() -> Status,
-    made: impl FnOnce() -> ExecutableGraph,
-) -> Status {
-    carefully(SealReason::Graph, || {
-        let status = reclaiming(None, || 0, forward);
-        if status == SUCCESS {
-            graphs::instantiated(made(), graph);
-        }
-        status
-    })
-}
-
-pub fn destroy(graph: ExecutableGraph, forward: impl FnOnce() -> Status) -> Status {
-    carefully(SealReason::Graph, || {
-        graphs::forget(graph);
-        forward()
     })
 }
 

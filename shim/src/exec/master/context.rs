@@ -15,14 +15,14 @@ use super::bodies::Bodies;
 use super::deferred::Deferred;
 use super::dispatcher::Dispatcher;
 use super::guests::Guests;
-use super::policy::{self, budget::WaitBudget};
+use super::policy;
 use super::prospect::RepeatedKernels;
 use super::residencies::Residencies;
 use super::tracing::ResidencyTrace;
 use crate::driver::{self, Device};
 use crate::jit;
 use crate::state::{Context, Opening, Thread, sealing_calls};
-use crate::sync::{Mutex, poll_for, rank};
+use crate::sync::{Mutex, WaitBudget, poll_for, rank};
 use crate::tuning::master::LOCK_TIMEOUT;
 
 const OLDEST_ARCHITECTURE: u32 = 75;

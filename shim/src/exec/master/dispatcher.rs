@@ -18,7 +18,7 @@ use super::residencies::Residencies;
 use super::task::Task;
 use super::waiting::LastSync;
 use crate::driver::{self, Function, Module, RawStream};
-use crate::state::{Marker, Safepoint, StreamId, Thread, process};
+use crate::state::{Flag, Marker, Safepoint, StreamId, Thread, process};
 use crate::sync::Backoff;
 use crate::tuning::master::{CARRIED_AGE, FIRST_CARRIED_LANES};
 
@@ -260,6 +260,9 @@ impl Dispatcher {
             // The driver is asked too, for captures begun by a call newer than this code.
             if thread.process.is_capturing() || stream.handle.is_capturing()? {
                 return Ok(Some(NativeReason::Capture));
+            }
+            if thread.process.has(Flag::Slices) {
+                return Ok(Some(NativeReason::Busy));
             }
             Ok((!master.is_sure_to_start(thread, replaces_kernel.then_some(stream))?)
                 .then_some(NativeReason::Crowded))

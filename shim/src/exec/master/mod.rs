@@ -44,11 +44,13 @@ pub use submitter::Submitter;
 use crate::driver::{SUCCESS, Status};
 use crate::state::{Executor, Grant, Op, StreamId, Thread};
 
-impl Executor for Master {
-    type Refusal = NativeReason;
-
+impl Master {
     #[inline(always)]
-    fn submit(thread: &Thread, op: &Op, grant: &mut impl Grant) -> Result<Status, NativeReason> {
+    pub fn submit(
+        thread: &Thread,
+        op: &Op,
+        grant: &mut impl Grant,
+    ) -> Result<Status, NativeReason> {
         grant.acquire(&[]);
         let submitter = Submitter::of(thread);
         match *op {
@@ -63,7 +65,9 @@ impl Executor for Master {
         }
         .map(|()| SUCCESS)
     }
+}
 
+impl Executor for Master {
     fn flush(&self, thread: &Thread, reason: SealReason) {
         self.seal(thread, reason);
     }

@@ -149,7 +149,7 @@ impl Chain {
             let (sizes, payload) = launch.contents();
             chain.nodes.push(ChainNode { handle, function, sizes, payload: payload.into() });
         }
-        chain.executable = Some(chain.source.instantiate()?);
+        chain.executable = Some(chain.source.instantiate(0)?);
         Ok(chain)
     }
 

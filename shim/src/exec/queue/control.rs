@@ -32,6 +32,9 @@ pub struct QueueControl {
     /// Calls in progress that may cause that.
     changes: AtomicUsize,
     pub(super) threads: AtomicUsize,
+    /// What the setting or `auto` asks for. Its lock is held while the queues open or close.
+    chosen: Mutex<(QueueUse, Option<Raised>), rank::QueueDemand>,
+    serves_slices: AtomicBool,
     /// Up from before the first record until the last has been run.
     flag: Mutex<Option<Raised>, rank::QueueFlag>,
 }
@@ -58,6 +61,10 @@ impl QueueControl {
         self.makes_graphs.load(Relaxed) && !self.has_stream_attributes.load(Relaxed)
     }
 
+    pub(super) fn serves_slices(&self) -> bool {
+        self.serves_slices.load(Relaxed)
+    }
+
     pub fn is_retired(&self) -> bool {
         self.is_retired.load(SeqCst)
     }
@@ -74,14 +81,40 @@ impl QueueControl {
     }
 }
 
-/// For one thread at a time. It never waits for a ring, which may be waiting for the caller: the flag comes
-/// down at the first choice that finds them all empty.
 pub fn choose(thread: &Thread, usage: QueueUse) {
-    let (process, control) = (thread.process, QueueControl::of(thread.process));
-    if control.makes_graphs.load(Relaxed) != (usage == QueueUse::Graphs) {
-        control.makes_graphs.store(usage == QueueUse::Graphs, Relaxed);
+    let mut chosen = QueueControl::of(thread.process).chosen.lock();
+    if chosen.0 != usage {
+        *chosen =
+            (usage, (usage != QueueUse::Off).then(|| thread.process.raise(Flag::QueueChosen)));
     }
-    let (was_open, is_open) = (control.is_open.load(SeqCst), usage != QueueUse::Off);
+    open_or_close(thread, usage);
+}
+
+/// Opens the queues while the job is outranked, and closes them afterwards unless they are chosen.
+pub fn follow_priority(thread: &Thread) {
+    let control = QueueControl::of(thread.process);
+    let is_settled = control.serves_slices() == thread.process.has(Flag::Outranked)
+        && control.is_open.load(Relaxed);
+    if let Some(chosen) = (!is_settled).then(|| control.chosen.try_lock()).flatten() {
+        open_or_close(thread, chosen.0);
+    }
+}
+
+/// It never waits for a ring, which may be waiting for the caller: the flag comes down at the first call
+/// that finds them all empty.
+fn open_or_close(thread: &Thread, usage: QueueUse) {
+    let (process, control) = (thread.process, QueueControl::of(thread.process));
+    let is_outranked = process.has(Flag::Outranked);
+    for (flag, value) in
+        [(&control.makes_graphs, usage == QueueUse::Graphs), (&control.serves_slices, is_outranked)]
+    {
+        // Every queued call reads this line, so it is written only for a change.
+        if flag.load(Relaxed) != value {
+            flag.store(value, Relaxed);
+        }
+    }
+    let (was_open, is_open) =
+        (control.is_open.load(SeqCst), usage != QueueUse::Off || is_outranked);
     if is_open && !was_open {
         control.flag.lock().get_or_insert_with(|| process.raise(Flag::Queue));
         control.is_open.store(true, SeqCst);
@@ -109,10 +142,14 @@ pub fn before_nccl(process: &'static Process) {
 
 /// Afterwards, only what the driver accepts anew is queued.
 pub fn empty_all(thread: &Thread) {
-    let all = thread.process.safepoint();
+    end_writing(thread);
+    drain(thread, thread.process.safepoint());
+}
+
+/// Forgets what was accepted, and waits for the records that other threads are in the middle of.
+fn end_writing(thread: &Thread) {
     QueueControl::of(thread.process).forget();
-    queues_in(all).for_each(|queue| _ = queue.with_writer(thread, |_| {}));
-    drain(thread, all);
+    queues_in(thread.process.safepoint()).for_each(|queue| _ = queue.with_writer(thread, |_| {}));
 }
 
 /// Says whether there were any, which the driver keeps in the GPU's memory too.
@@ -155,9 +192,6 @@ impl Drop for Change {
 pub fn finish(thread: &Thread) {
     let process = thread.process;
     let stop = |queue: &ContextQueue| {
-        // Another thread may be in the middle of a record.
-        queue.control.forget();
-        queue.with_writer(thread, |_| {});
         let cursors = &queue.ring.cursors;
         let moves =
             |head| poll_until(EXIT_OPENING_TIMEOUT, || cursors.head() > head || cursors.is_empty());
@@ -166,6 +200,7 @@ pub fn finish(thread: &Thread) {
         poll_until(EXIT_OPENING_TIMEOUT, || cursors.try_read().is_some());
     };
     if process.has(Flag::Queue) {
+        end_writing(thread);
         queues_in(process.safepoint()).for_each(|queue| stop(&queue));
     }
 }

@@ -23,12 +23,13 @@ use warpshim_common::{QueueMode, settings};
 
 pub use control::{
     Change, QueueControl, QueueUse, before_nccl, choose, drop_graphs, empty_all, finish,
+    follow_priority,
 };
 use ring::CallRing;
 
-use crate::driver::{Event, NOT_READY, RawContext, RawStream, SUCCESS, Status};
+use crate::driver::{Event, NOT_READY, RawContext, RawStream, Status};
 use crate::state::{
-    Context, Executor, Flag, Grant, Op, Raised, Safepoint, StreamId, Thread, WaitKind, WaitTarget,
+    Context, Executor, Flag, Op, Raised, Safepoint, StreamId, Thread, WaitKind, WaitTarget,
 };
 use crate::sync::{Mutex, poll_until, rank};
 
@@ -48,8 +49,9 @@ struct ContextQueue {
     control: &'static QueueControl,
     replay: &'static dyn Replay,
     ring: CallRing,
-    /// It guards no data.
+    /// Neither guards any data.
     was_used: AtomicBool,
+    was_started: AtomicBool,
     /// Once it runs.
     thread: OnceLock<std::thread::Thread>,
     is_stopped: AtomicBool,
@@ -66,20 +68,19 @@ impl Drop for Queue {
     }
 }
 
-impl Executor for Queue {
-    type Refusal = ();
-
-    /// It needs no grant, since the record waits for the job's turn in its caller's place.
-    #[inline(always)]
-    fn submit(thread: &Thread, op: &Op, _: &mut impl Grant) -> Result<Status, ()> {
-        with_current(thread, |queue| queue.push(thread, op))
-            .filter(|&it| it)
-            .map(|_| SUCCESS)
-            .ok_or(())
-    }
-}
+impl Executor for Queue {}
 
 impl Queue {
+    /// Says whether the operation is queued. Its record waits for the job's turn in its caller's place.
+    #[inline(always)]
+    pub fn submit(thread: &Thread, op: &Op) -> bool {
+        with_current(thread, |queue| queue.push(thread, op)) == Some(true)
+    }
+
+    pub fn has_backlog(thread: &Thread) -> bool {
+        with_current(thread, |queue| !queue.ring.cursors.is_empty()) == Some(true)
+    }
+
     /// After the driver has accepted the operation, in a call that began in that generation.
     pub fn accept(thread: &Thread, op: &Op, generation: u64, replay: &'static dyn Replay) {
         let Some(context) = thread.context().filter(|_| may_queue(thread)) else { return };
@@ -87,11 +88,15 @@ impl Queue {
             return;
         }
         let make = || {
-            matches!(op, Op::Launch(_)).then(|| Self(ContextQueue::new(&context, replay).into()))
+            matches!(op, Op::Launch(_) | Op::Graph { .. })
+                .then(|| Self(ContextQueue::new(&context, replay).into()))
         };
         let Some(queue) = context.executor_or_add(make).map(|it| it.0.clone()) else { return };
         let is_first = !queue.was_used.load(Relaxed) && !queue.was_used.swap(true, Relaxed);
-        if is_first && (settings().queue == QueueMode::Always || queue.control.has_spare_core()) {
+        let is_wanted = queue.control.serves_slices()
+            || is_first
+                && (settings().queue == QueueMode::Always || queue.control.has_spare_core());
+        if is_wanted && !queue.was_started.load(Relaxed) && !queue.was_started.swap(true, Relaxed) {
             queue.start_thread();
         }
         if queue.thread.get().is_some() {
@@ -123,6 +128,7 @@ impl ContextQueue {
             replay,
             ring: CallRing::default(),
             was_used: false.into(),
+            was_started: false.into(),
             thread: OnceLock::new(),
             is_stopped: false.into(),
             failure: OnceLock::new(),
@@ -197,7 +203,7 @@ pub fn await_empty(safepoint: Safepoint, timeout: Duration) -> bool {
     poll_until(timeout, || ends.iter().all(|(end, queue)| queue.ring.cursors.head() >= *end))
 }
 
-/// The same before work that may depend on those calls. It gets the status of one that has failed.
+/// [`drain`]s before work that may depend on the queued calls. That gets the status of one that has failed.
 pub fn drain_for_work(thread: &Thread, safepoint: Safepoint) -> Option<Status> {
     thread.process.has(Flag::Queue).then_some(())?;
     drain(thread, safepoint);

@@ -156,6 +156,9 @@ impl ContextQueue {
             QueuedCall::Wait(stream, event) => {
                 replay(Op::Wait { stream, event, flags: 0 }, &|| stream.wait_for(event))
             }
+            QueuedCall::Graph(stream, graph) => {
+                replay(Op::Graph { stream, graph }, &|| graph.launch(stream))
+            }
             QueuedCall::Destroy(event) => self.replay.destroy(event),
         };
         if matches!(record.call, QueuedCall::Launch(_) | QueuedCall::Transfer(_)) {

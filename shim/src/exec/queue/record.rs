@@ -11,7 +11,7 @@ use cudarc::driver::sys::{
 };
 use warpshim_ptx::Param;
 
-use crate::driver::{Event, LaunchAttribute, RawStream};
+use crate::driver::{Event, ExecutableGraph, LaunchAttribute, RawStream};
 use crate::state::{AddressHasher, Arguments, Launch, Outline, Transfer, Values};
 
 /// CUDA's limit on a kernel's parameters.
@@ -32,6 +32,7 @@ pub enum QueuedCall {
     Record(RawStream, Event),
     Wait(RawStream, Event),
     Destroy(Event),
+    Graph(RawStream, ExecutableGraph),
 }
 
 #[derive(Clone, Copy)]

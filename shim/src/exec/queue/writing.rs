@@ -7,8 +7,9 @@ use super::accepted::KnownKernel;
 use super::record::{LaunchHeader, QueuedCall};
 use super::ring::{Full, Writer};
 use crate::driver::{Event, RawStream};
+use crate::exec::sliced;
 use crate::state::addresses::{Access, Location};
-use crate::state::{Op, Source, StreamId, Thread, Transfer, WaitTarget};
+use crate::state::{Flag, Op, Source, StreamId, Thread, Transfer, WaitTarget};
 
 impl ContextQueue {
     /// Says whether the operation is queued. The context is current.
@@ -44,6 +45,17 @@ impl ContextQueue {
                     Some(end.push(QueuedCall::Wait(stream, event), None, note))
                 })
                 .inspect(|()| counters.events.count()),
+            Op::Graph { stream, graph }
+                if thread.process.has(Flag::Outranked)
+                    && sliced::graphs::may_queue(thread, graph) =>
+            {
+                self.write_work(thread, |Writer { accepted, end }| {
+                    let stream = stream.or_default(false);
+                    let in_stream = accepted.streams.accepted(stream)?;
+                    Some(end.push(QueuedCall::Graph(stream, graph), None, |at| *in_stream = at))
+                })
+                .inspect(|()| counters.graph_launches.count())
+            }
             _ => None,
         }
         .is_some()

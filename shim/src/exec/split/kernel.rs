@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use once_cell::sync::OnceCell;
-use warpshim_common::{WholeReason, info, tools};
+use warpshim_common::{WholeReason, info};
 use warpshim_ptx::{Fmad, Options, Piece, Unsplittable};
 
 use super::Splitter;
+use crate::exec::ranges::source_of;
 use crate::jit;
-use crate::state::code::{self, KernelHandle};
+use crate::state::code::KernelHandle;
 
 pub struct SplitKernel {
     pub handle: KernelHandle,
@@ -58,13 +59,8 @@ impl SplitKernel {
         splitter: &Splitter,
         adjust: fn(Options) -> Options,
     ) -> Result<Piece, Unsplittable> {
-        let code::Kernel { code, name, .. } = &*self.handle.kernel;
-        let (module, options) = code.image.module_of(name, splitter.target.sm)?;
-        if options.shipped.is_some() && tools::is_jit_forced() {
-            let detail = "the driver is told to run other code than was shipped";
-            return Err(Unsplittable::new(WholeReason::NoPtx, detail));
-        }
-        let (name, options) = (name.to_string_lossy(), adjust(options));
+        let (module, options) = source_of(&self.handle.kernel, splitter.target.sm)?;
+        let (name, options) = (self.handle.kernel.name.to_string_lossy(), adjust(options));
         let mut assemble = |ptx: &str| jit::assemble(&splitter.home, ptx, None).ok();
         warpshim_ptx::split(&module, &name, &options, splitter.target, &mut assemble)
     }

@@ -1,9 +1,8 @@
 //! A piece, loaded on each member of a splitter.
 
-use std::ffi::{CString, c_void};
+use std::ffi::CString;
 use std::ops::Range;
 
-use cudarc::driver::sys::CUfunction_attribute::{self, *};
 use warpshim_common::WholeReason::{self, CompileFailed, Invalid, Variable};
 use warpshim_ptx::{CompletionFlags, Unsplittable};
 
@@ -11,23 +10,15 @@ use super::cut::{HOME, Subgrid};
 use super::kernel::{CompiledPiece, SplitKernel};
 use super::launch::SplitLaunch;
 use crate::driver::{self, Function, Module, RawContext, RawStream};
-use crate::state::{Launch, Outline};
-
-/// What a program may set on a kernel that still takes plain launches.
-const SETTABLE: [CUfunction_attribute; 2] = [
-    CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-    CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
-];
+use crate::exec::ranges::{Attributes, BlockRange, Original, pointers_to};
+use crate::state::Launch;
 
 pub struct LoadedPiece {
-    original: Function,
-    max_threads: u32,
+    original: Original,
     /// Where the mirrored variables lie in the program's module.
     pub variables: Vec<Range<u64>>,
     /// One for each member.
     pub instances: Vec<PieceInstance>,
-    /// The values of [`SETTABLE`] that the instances have been given.
-    attributes: Option<[i32; SETTABLE.len()]>,
     /// The fork that filled the mirrors last.
     pub last_fork: Option<usize>,
 }
@@ -53,11 +44,10 @@ impl LoadedPiece {
         let names = compiled.piece.mirrors.iter().map(|it| CString::new(&**it).unwrap_or_default());
         let names: Vec<_> = names.collect();
         let original = kernel.handle.function().map_err(because(Invalid))?;
-        let max_threads = original
-            .attribute(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)
-            .map_err(because(Invalid))?;
         let variables = names.iter().map(|name| original.module()?.variable(name));
         let variables = variables.collect::<Result<_, _>>().map_err(because(Variable))?;
+
+        let original = Original::new(original).map_err(because(Invalid))?;
 
         let mut load = |member, context| {
             let module = Module::load(&compiled.cubin)?;
@@ -72,24 +62,16 @@ impl LoadedPiece {
         let instances = contexts.iter().enumerate();
         let instances = instances.map(|(member, &it)| it.while_current(|| load(member, it))?);
         let instances = instances.collect::<Result<_, _>>().map_err(because(CompileFailed))?;
-        Ok(Self { original, max_threads, variables, instances, attributes: None, last_fork: None })
+        Ok(Self { original, variables, instances, last_fork: None })
     }
 
-    /// Checks what the driver would of the program's kernel, and hands its attributes to the piece. The
-    /// driver checks the rest when it is given the piece.
     pub fn admit(&mut self, launch: &Launch) -> Result<(), WholeReason> {
-        let [shared_limit, carveout] = SETTABLE.map(|it| self.original.signed_attribute(it));
-        let attributes = [shared_limit.or(Err(Invalid))?, carveout.or(Err(Invalid))?];
-        let threads = launch.outline.block.into_iter().fold(1, u32::saturating_mul);
-        if threads > self.max_threads || i64::from(launch.shared_bytes) > attributes[0].into() {
-            return Err(Invalid);
-        }
-        if self.attributes != Some(attributes) {
-            self.attributes = None;
-            self.instances.iter().try_for_each(|it| it.set(attributes)).or(Err(Invalid))?;
-            self.attributes = Some(attributes);
-        }
-        Ok(())
+        let hand_on = |attributes: Attributes| {
+            self.instances
+                .iter()
+                .try_for_each(|it| it.context.while_current(|| attributes.give_to(it.piece))?)
+        };
+        self.original.admit(launch, hand_on).ok_or(Invalid)
     }
 
     pub fn modules(&self) -> impl Iterator<Item = (RawContext, Module)> {
@@ -106,12 +88,6 @@ impl LoadedPiece {
 }
 
 impl PieceInstance {
-    fn set(&self, values: [i32; SETTABLE.len()]) -> driver::Result<()> {
-        let mut pairs = SETTABLE.into_iter().zip(values);
-        let set = |(attribute, value): (_, i32)| self.piece.set_attribute(attribute, value as u32);
-        self.context.while_current(|| pairs.try_for_each(set))?
-    }
-
     /// The instance's context is current.
     pub fn launch(
         &self,
@@ -119,18 +95,10 @@ impl PieceInstance {
         subgrid: &Subgrid,
         stream: RawStream,
     ) -> driver::Result<()> {
-        let Launch { outline: Outline { grid: whole, block, .. }, shared_bytes, .. } =
-            launch.original;
-        let (mut first, mut grid) = ([0; 3], whole);
-        first[subgrid.axis] = subgrid.blocks.start;
-        grid[subgrid.axis] = subgrid.blocks.end - subgrid.blocks.start;
-
-        let own = launch.compiled.piece.params.iter();
-        let own = own.map(|param| launch.params[param.offset as usize..].as_ptr().cast::<c_void>());
-        let added = first.iter().chain(&whole).map(|word| std::ptr::from_ref(word).cast());
-        let params: Vec<_> = own.chain(added).collect();
-        // SAFETY: a piece takes the kernel's parameters, and then these six words.
-        unsafe { self.piece.launch_grid(grid, block, shared_bytes, stream, &params) }
+        let range = BlockRange { axis: subgrid.axis, rows: subgrid.blocks.clone() };
+        let arguments = pointers_to(&launch.compiled.piece.params, &launch.params);
+        // SAFETY: a piece takes the kernel's parameters.
+        unsafe { range.launch(self.piece, &launch.original, arguments, stream) }
     }
 
     /// The instance's context is current.

@@ -3,8 +3,6 @@
 //! Pieces are loaded and queued while the process is stopped, so no driver call that is made then may wait
 //! for the program's work. Every wait for that work is made outside the stop, and ends by declining.
 
-use std::time::{Duration, Instant};
-
 use warpshim_common::SealReason;
 use warpshim_common::WholeReason::{self, Busy, Capture, Invalid, Loading};
 use warpshim_ledger::without_cancellation;
@@ -25,12 +23,12 @@ struct SplitThrottle {
     backlog: Mutex<QueuedWork, rank::SplitBacklog>,
 }
 
-impl Executor for Splitter {
-    /// The reason has been counted.
-    type Refusal = ();
+impl Executor for Splitter {}
 
+impl Splitter {
+    /// The reason for a refusal has been counted.
     #[inline(always)]
-    fn submit(thread: &Thread, op: &Op, grant: &mut impl Grant) -> Result<Status, ()> {
+    pub fn submit(thread: &Thread, op: &Op, grant: &mut impl Grant) -> Result<Status, ()> {
         match op {
             Op::Launch(launch) if thread.process.has(Flag::Split) => split(thread, launch, grant),
             _ => Err(()),
@@ -75,7 +73,8 @@ impl SplitThrottle {
     /// work could get between the fork and the join, and run beside the pieces.
     fn run(&self, thread: &Thread, launch: &SplitLaunch) -> Result<Status, WholeReason> {
         self.while_stopped(thread, |is_idle| {
-            if !is_idle && self.backlog_with(thread, launch) > QUEUE_DEPTH {
+            let is_full = !is_idle && self.backlog_with(thread, launch) > QUEUE_DEPTH;
+            if is_full || thread.process.has(Flag::Slices) {
                 return Err(Busy);
             }
             let stream = launch.stream.handle;
@@ -111,7 +110,7 @@ impl SplitThrottle {
                 }
             }
         };
-        within(&self.idle_backoff, IDLE_TIMEOUT, wait).unwrap_or(Err(otherwise))
+        Backoff::within(&self.idle_backoff, IDLE_TIMEOUT, wait).unwrap_or(Err(otherwise))
     }
 
     /// Makes `calls` behind every task, while no other thread is inside the driver. They are told whether
@@ -123,7 +122,7 @@ impl SplitThrottle {
     ) -> Result<T, WholeReason> {
         let all = thread.process.safepoint();
         let stop = |timeout| all.stop(thread, SealReason::Launch, timeout);
-        let _stopped = within(&self.stop_backoff, STOP_TIMEOUT, stop).ok_or(Busy)?;
+        let _stopped = Backoff::within(&self.stop_backoff, STOP_TIMEOUT, stop).ok_or(Busy)?;
         // A query would invalidate a capture. A graph would also keep using the fork's events and flags.
         if thread.process.is_capturing() {
             return Err(Capture);
@@ -134,20 +133,4 @@ impl SplitThrottle {
         }
         calls(is_idle)
     }
-}
-
-/// Waits up to `timeout`, or after a wait in vain only looks, for a while.
-fn within<T>(
-    backoff: &Mutex<Backoff>,
-    timeout: Duration,
-    wait: impl FnOnce(Duration) -> Option<T>,
-) -> Option<T> {
-    let is_due = backoff.lock().is_due(Instant::now());
-    let answer = wait(if is_due { timeout } else { Duration::ZERO });
-    match answer {
-        None if is_due => backoff.lock().rest(timeout, Instant::now()),
-        Some(_) if is_due => *backoff.lock() = Backoff::default(),
-        _ => {}
-    }
-    answer
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::graph_needs::GraphMemory;
 use super::reserves::{Reserve, ReserveId};
-use super::{is_over, limit_on, limits, refuse};
+use super::{is_over, limit_on, limits, note_held, refuse};
 use crate::driver::{Device, ExecutableGraph, Graph, RawStream, SUCCESS, Status};
 
 /// The GPU on which a graph's memory does not fit, and its size.
@@ -117,6 +117,7 @@ fn recount(graph: ExecutableGraph) -> Result<(), GraphExcess> {
     {
         let before = reserve.charged;
         reserve.recount();
+        note_held(reserve.device);
         // The driver may keep a refused graph's memory, and a second try would then take none.
         let is_to_blame = reserve.charged > before || reserve.refused == Some(graph);
         if is_to_blame && is_over(reserve.device) {

@@ -54,7 +54,10 @@ fn limits() -> &'static MemoryLimits {
 #[inline]
 pub fn status_of(result: Result<(), AllocationError>, device: Device, bytes: u64) -> Status {
     match result {
-        Ok(()) => SUCCESS,
+        Ok(()) => {
+            note_held(device);
+            SUCCESS
+        }
         Err(AllocationError::OverLimit) => refuse(device, bytes),
         Err(AllocationError::Driver(status)) => status,
     }
@@ -96,6 +99,12 @@ fn correct(device: Device, counted: u64, bytes: u64) {
     }
 }
 
+/// Once the driver has given what was claimed, for the job's peak.
+#[inline]
+fn note_held(device: Device) {
+    gpu(device).inspect(|gpu| gpu.note_memory(gpu.with_quota(|quota, _| quota.held())));
+}
+
 /// Claims the memory, and only then asks the driver for it.
 #[inline]
 fn within_limit(
@@ -127,11 +136,12 @@ fn is_over(device: Device) -> bool {
 /// Only the first refusal is printed, since an allocator that keeps a cache meets the limit again and again.
 #[cold]
 fn refuse(device: Device, bytes: u64) -> Status {
+    gpu(device).inspect(|gpu| gpu.note_refusal());
     if limits().refusals.fetch_add(1, Relaxed) == 0
         && let Some(Usage { used, limit: Some(limit) }) = with_quota(device, MemoryQuota::usage)
     {
         warn!(
-            "{} on GPU {} was refused: the job {} holds {} of its memory limit of {} (WARPSHIM_MEMORY_LIMIT); \
+            "{} on GPU {} was refused: the job {} holds {} of its memory limit of {} (WARPSHIM_MEMORY_LIMIT, or the node's policy); \
              later refusals are only counted",
             size(bytes),
             device.0,

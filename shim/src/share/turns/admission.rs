@@ -34,17 +34,25 @@ pub fn admit(
     stream: StreamId,
     device: Option<Device>,
 ) -> Option<Admitted> {
-    // Captured work does not run. The error is for the legacy stream beside a blocking capture.
-    if is_stopped() || thread.process.is_capturing() && stream.handle.is_capturing() != Ok(false) {
-        return None;
-    }
-    let (context, _) = thread.find_stream(stream.handle)?;
-    let gpu = gpu(device.unwrap_or(context.device))?;
+    let call = Submission::new(thread, work, stream)?;
+    let gpu = gpu(device.unwrap_or(call.context.device))?;
     if !gpu.turns.is_metered.load(Relaxed) {
         wake_samplers();
         return None;
     }
-    gpu.admit(Submission { context, stream, work })
+    gpu.admit(call)
+}
+
+impl Submission {
+    pub(super) fn new(thread: &Thread, work: Work, stream: StreamId) -> Option<Self> {
+        // Captured work does not run. The error is for the legacy stream beside a blocking capture.
+        if is_stopped()
+            || thread.process.is_capturing() && stream.handle.is_capturing() != Ok(false)
+        {
+            return None;
+        }
+        Some(Self { context: thread.find_stream(stream.handle)?.0, stream, work })
+    }
 }
 
 impl Admitted {
@@ -81,7 +89,7 @@ impl SharedGpu {
     }
 
     /// Gives the turn, locked, once the call may go ahead. `None` if turns have stopped.
-    fn wait_for_turn(&self, call: &Submission) -> Option<super::LockedTurn<'_>> {
+    pub(super) fn wait_for_turn(&self, call: &Submission) -> Option<super::LockedTurn<'_>> {
         let mut last_wakes = None;
         while !is_stopped() {
             let (mut turn, asked_at) = (self.turns.turn.lock(), now());

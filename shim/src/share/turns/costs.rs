@@ -23,6 +23,8 @@ struct CostHistory {
     overruns: u64,
     longest_overrun: u64,
     waiting_runs: u8,
+    /// Its last times, the latest first. Of a first run, only the least that it can have taken is kept.
+    recent: [Option<u64>; RECENT_RUNS],
 }
 
 impl CostHistory {
@@ -63,6 +65,15 @@ impl Costs {
         }
     }
 
+    /// Its time without the disturbances that other jobs and a slow host add now and then.
+    pub fn undisturbed(&self, work: &Work) -> Option<u64> {
+        self.0.get(&work.key)?.recent.into_iter().flatten().min()
+    }
+
+    pub fn forget(&mut self, work: &Work) {
+        self.0.remove(&work.key);
+    }
+
     /// The batch ran back to back, for between `least` and `most`. Each work takes its part of the error. A host
     /// that polled late knows less, and must not take that for slower work.
     pub fn learn(&mut self, batch: &[(Work, Estimate)], least: u64, most: u64) {
@@ -72,8 +83,11 @@ impl Costs {
         let expected: u64 = batch.iter().map(|it| it.1.cost).sum();
         let time = expected.max(least).min(most);
         for &(work, estimate) in batch {
-            let seen = (estimate.cost as f64 * time as f64 / expected as f64) as u64;
-            self.0.entry(work.key).or_default().learn(estimate, seen);
+            let part_of = |time: u64| (estimate.cost as f64 * time as f64 / expected as f64) as u64;
+            let history = self.0.entry(work.key).or_default();
+            history.learn(estimate, part_of(time));
+            history.recent.rotate_right(1);
+            history.recent[0] = Some(part_of(if estimate.is_known { time } else { least }));
         }
     }
 }

@@ -91,6 +91,12 @@ impl InFlightWork {
         self.most(|stream| self.doublings_of(stream, now).into()) as u32
     }
 
+    /// Whether calls like this one are being let through for work that does not move.
+    pub fn is_overdue(&self, call: &Submission, now: u64) -> bool {
+        self.doublings(now) > 0
+            || self.find(call).is_some_and(|at| self.doublings_of(&self.streams[at], now) > 0)
+    }
+
     fn doublings_of(&self, stream: &StreamWork, now: u64) -> u32 {
         self.overdue.doublings(stream.age(now), stream.expected(), now)
     }

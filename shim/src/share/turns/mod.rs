@@ -9,6 +9,7 @@ mod admission;
 mod costs;
 mod gang;
 mod in_flight;
+mod outranked;
 mod overdue;
 mod progress;
 mod sampler;
@@ -25,11 +26,12 @@ use std::time::Duration;
 
 use warpshim_common::Report;
 use warpshim_ledger::policy::IDLE_POLL;
-use warpshim_ledger::{LedgerEntry, ShareStatus, now};
+use warpshim_ledger::{Bounds, LedgerEntry, ShareStatus, TurnState, now};
 
 use admission::Submission;
 pub use admission::{Admitted, admit};
 use gang::GangLedgers;
+pub use outranked::Outranked;
 use progress::StreamPoll;
 use sampler::Sample;
 use turn::{Trigger, Turn};
@@ -57,6 +59,8 @@ pub(super) struct Turns {
     wakes_at: AtomicU64,
     /// Up while the GPU needs to see the program's calls.
     flag: Mutex<Option<Raised>, rank::TurnFlag>,
+    /// A job of higher priority is on the GPU.
+    is_outranked: AtomicBool,
 }
 
 impl Turns {
@@ -68,6 +72,7 @@ impl Turns {
             wants_waking: false.into(),
             wakes_at: 0.into(),
             flag: Mutex::default(),
+            is_outranked: false.into(),
         }
     }
 
@@ -95,6 +100,13 @@ impl SharedGpu {
         self.turns.turn.lock().update(self);
     }
 
+    /// Has the node's bounds published with the next update, and gives the status under them.
+    pub(super) fn bind(&self, bounds: Bounds, gpu_bytes: u64) -> ShareStatus {
+        let status = &mut self.turns.turn.lock().me.status;
+        status.bind(bounds, gpu_bytes);
+        *status
+    }
+
     /// For the GPU's own thread. Gives the nanoseconds until more is due, unless the entry is woken first.
     pub(super) fn serve_turns(&self, was_woken: bool) -> u64 {
         let mut turn = self.turns.turn.lock();
@@ -102,7 +114,8 @@ impl SharedGpu {
             let sample;
             (turn, sample) = self.unlocked(turn, || Sample::of(self.device));
             if turn.is_sampled() {
-                turn.sampler.add(sample, &self.turns);
+                let is_alone = turn.state() == TurnState::Alone;
+                turn.sampler.add(sample, is_alone, &self.turns);
             }
         } else if turn.state().has_work() && now() >= turn.next_gang_search {
             let ledgers;

@@ -33,16 +33,30 @@ pub struct Sampler {
     pub is_busy: bool,
     is_resting: bool,
     active_at: u64,
+    rested_at: u64,
     interval: u64,
 }
 
 impl Sampler {
-    pub const RESTING: Self =
-        Self { is_busy: false, is_resting: true, active_at: 0, interval: LEAST_INTERVAL };
+    pub const RESTING: Self = Self {
+        is_busy: false,
+        is_resting: true,
+        active_at: 0,
+        rested_at: 0,
+        interval: LEAST_INTERVAL,
+    };
 
-    pub fn add(&mut self, Sample { is_busy, streams }: Sample, turns: &Turns) {
+    pub fn add(&mut self, Sample { is_busy, streams }: Sample, is_alone: bool, turns: &Turns) {
         self.is_busy = is_busy;
-        self.interval = LEAST_INTERVAL.max(streams * INTERVAL_FOR_EACH_STREAM);
+        if self.is_resting {
+            self.rested_at = now();
+        }
+        // Only the totals of a job that is alone matter, and the longer it works, the fewer samples they need.
+        let relaxed =
+            if is_alone { ((now() - self.rested_at) / LONE_SAMPLES).min(LONE_INTERVAL) } else { 0 };
+        let interval = LEAST_INTERVAL.max(relaxed).max(streams * INTERVAL_FOR_EACH_STREAM);
+        // Even intervals could keep meeting one phase of the program's loop.
+        self.interval = fastrand::Rng::with_seed(now()).u64(interval / 2..interval * 3 / 2);
         let was_woken = self.is_resting && !turns.wants_waking.load(Relaxed);
         if self.is_busy || was_woken {
             self.active_at = now();

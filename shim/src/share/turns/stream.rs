@@ -169,7 +169,7 @@ impl StreamWork {
         let sum = |figure: fn(&WorkBatch) -> u64| self.batches().map(figure).sum::<u64>();
         self.remaining(now) < window.stream << doublings
             && sum(|batch| batch.load) < (window.launches * LAUNCH_LOAD) << doublings
-            && sum(|batch| batch.has_unknown.into()) < MOST_UNKNOWN << doublings
+            && sum(|batch| batch.has_unknown.into()) < window.unmeasured << doublings
     }
 
     /// The time that its work should still take.

@@ -1,10 +1,12 @@
 use std::thread;
 
 use warpshim_common::SealReason;
+use warpshim_ledger::usage::UsageWriter;
 use warpshim_ledger::{Identity, Ledger, Terms};
 
 use super::*;
 use crate::driver::{RawContext, fake};
+use crate::share::usage::OwnUsage;
 use crate::state::testing::{join, thread_in_new_process};
 use crate::state::{Stream, StreamId, Thread};
 
@@ -16,7 +18,10 @@ fn in_turns(
     let terms = Terms { compute_limit: Some(0.99), ..Terms::default() };
     let status = ShareStatus::new(terms, true, now());
     let entry = LedgerEntry::take(Ledger::private().unwrap(), &Identity::named("job"), &status);
-    let gpu = Box::leak(Box::new(SharedGpu::new(Device(0), "gpu".into(), entry.unwrap(), status)));
+    let usage =
+        OwnUsage::with(UsageWriter::new("/nowhere".as_ref(), &Identity::named("job"), "gpu"));
+    let gpu =
+        Box::leak(Box::new(SharedGpu::new(Device(0), "gpu".into(), entry.unwrap(), status, usage)));
     gpu.start_turns();
 
     thread.process.contexts.created(thread.process, RawContext(handle), Device(0));

@@ -1,8 +1,9 @@
 //! One process's turn on one GPU: what it tells the ledger.
 
 use std::mem;
+use std::sync::atomic::Ordering::Relaxed;
 
-use warpshim_common::{Priority, ShareMode, TurnCounts, settings};
+use warpshim_common::{ShareMode, TurnCounts, settings};
 use warpshim_ledger::policy::{self, BUSY_POLL, Gang, InFlight, Need, Window};
 use warpshim_ledger::{LedgerEntry, Member, ShareStatus, TurnState, now};
 
@@ -11,8 +12,8 @@ use super::in_flight::InFlightWork;
 use super::is_stopped;
 use super::sampler::Sampler;
 use crate::share::SharedGpu;
-use crate::state::process;
 use crate::state::trace::{self, Span, Topic};
+use crate::state::{Flag, Raised, process};
 use crate::tuning::share::turn::*;
 
 /// Why a turn is brought up to date.
@@ -49,6 +50,9 @@ pub struct Turn {
     /// It has queued work since it last waited out its job's debt.
     pub has_spent: bool,
     pub counts: TurnCounts,
+    /// Since when it has had work and no turn.
+    waits_since: Option<u64>,
+    outranked_flag: Option<Raised>,
     span: Option<Span>,
 }
 
@@ -76,6 +80,8 @@ impl Turn {
             long_pauses: 0,
             has_spent: false,
             counts: TurnCounts::default(),
+            waits_since: None,
+            outranked_flag: None,
             span: None,
         }
     }
@@ -86,7 +92,7 @@ impl Turn {
     }
 
     pub fn is_sampled(&self) -> bool {
-        !self.is_metered() && !self.is_starting && self.state() != TurnState::Alone
+        !self.is_metered() && !self.is_starting && !self.me.status.is_withdrawn()
     }
 
     pub fn is_due_an_update(&self) -> bool {
@@ -133,10 +139,7 @@ impl Turn {
     }
 
     fn grace_ends(&self) -> u64 {
-        // Whoever a higher priority keeps waiting loses little, and its requests come in pieces.
-        let lingers =
-            self.long_pauses < LONG_PAUSES || self.me.status.terms().priority == Priority::High;
-        self.in_flight.drained_at + if lingers { GRACE } else { 0 }
+        self.in_flight.drained_at + if self.long_pauses < LONG_PAUSES { GRACE } else { 0 }
     }
 
     fn need(&self, now: u64) -> Need {
@@ -187,6 +190,11 @@ impl Turn {
         self.is_sole_user = decision.is_sole_user;
         self.next_update = now() + decision.poll_within;
         *gpu.terms.lock() = self.me.status.terms();
+        self.note_usage(gpu);
+        if decision.is_outranked != self.outranked_flag.is_some() {
+            gpu.turns.is_outranked.store(decision.is_outranked, Relaxed);
+            self.outranked_flag = decision.is_outranked.then(|| process().raise(Flag::Outranked));
+        }
         if is_first
             || was_starting
             || (was_metered, was_sampled) != (self.is_metered(), self.is_sampled())
@@ -198,6 +206,15 @@ impl Turn {
             self.gang_ledgers.wake(gpu, TurnState::has_work);
         } else if self.need.is_late {
             self.gang_ledgers.wake(gpu, |state| state == TurnState::Waiting);
+        }
+    }
+
+    fn note_usage(&mut self, gpu: &SharedGpu) {
+        gpu.usage.note_account(self.me.status.account());
+        if matches!(self.state(), TurnState::Waiting | TurnState::Throttled) {
+            self.waits_since.get_or_insert_with(now);
+        } else if let Some(since) = self.waits_since.take() {
+            gpu.usage.note_wait(now() - since);
         }
     }
 

@@ -75,6 +75,10 @@ impl<T: Copy> In<T> {
         self.0.is_null()
     }
 
+    pub fn to(first: *const T) -> Self {
+        Self(first)
+    }
+
     pub fn address(&self) -> usize {
         self.0 as usize
     }

@@ -9,7 +9,7 @@ mod scheduler;
 mod tests;
 mod value;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
@@ -39,6 +39,8 @@ macro_rules! settings {
             numbered_memory_limits: scheduler::MemoryLimits,
             /// See [`Self::cache_directory`].
             usual_cache: Option<PathBuf>,
+            /// The fields whose variables were set.
+            given: Vec<&'static str>,
         }
 
         pub const DECLARED: &[Declaration] = &[$(Declaration {
@@ -56,6 +58,7 @@ macro_rules! settings {
                     $($field: read(stringify!($field), $default, &$parser, &lookup)?,)*
                     numbered_memory_limits: scheduler::MemoryLimits::new(),
                     usual_cache: cache::usual_directory(&lookup),
+                    given: DECLARED.iter().filter(|it| it.is_set(&lookup)).map(|it| it.field).collect(),
                 };
                 ours.with_schedulers_limits(lookup)
             }
@@ -113,7 +116,7 @@ settings! {
     /// user's cache directory.
     cache: CacheSetting = "auto", CacheChoice;
 
-    /// Take turns with other jobs on the GPU. `auto` does where terms need it, except under MPS.
+    /// Take turns with other jobs on the GPU. `auto` does where terms need it, and under MPS only for priorities.
     share: ShareMode = "auto", Keyword(&[
         ("auto", ShareMode::Auto),
         ("on", ShareMode::On),
@@ -127,7 +130,7 @@ settings! {
     /// The job's share among busy jobs of one priority.
     weight: f64 = "1", Weight;
 
-    /// A job of higher priority goes first, as soon as what is in flight ends.
+    /// A job of higher priority goes at once, and the long work of those below it goes in slices.
     priority: Priority = "normal", Keyword(&[
         ("low", Priority::Low),
         ("normal", Priority::Normal),
@@ -169,6 +172,18 @@ settings! {
 }
 
 impl Settings {
+    /// Reads one flag of `warpshim run`, named without its dashes. The other settings keep their defaults.
+    pub fn of_flag(flag: &str, value: &OsStr) -> Result<Self, BadSetting> {
+        let variable = variable_of(&flag.replace('-', "_"));
+        let read = Self::read(|name| (name == variable).then(|| value.into()));
+        read.map_err(|bad| BadSetting { variable: flag.into(), ..bad })
+    }
+
+    /// Whether the setting with that flag was given, even if only as its default.
+    pub fn is_given(&self, flag: &str) -> bool {
+        self.given.contains(&&*flag.replace('-', "_"))
+    }
+
     /// The variables that name paths, with values that mean the same in any working directory.
     pub fn anchored_paths(&self) -> impl Iterator<Item = (String, OsString)> {
         let text = |pattern: &Option<PathPattern>| pattern.clone().map(PathPattern::into_text);
@@ -198,6 +213,12 @@ pub enum Priority {
     Low,
     Normal,
     High,
+}
+
+impl Priority {
+    pub fn name(self) -> &'static str {
+        ["low", "normal", "high"][self as usize]
+    }
 }
 
 /// Each level includes those before it.
@@ -237,6 +258,10 @@ pub struct Declaration {
 impl Declaration {
     pub fn variable(&self) -> String {
         variable_of(self.field)
+    }
+
+    fn is_set(&self, lookup: impl Fn(&str) -> Option<OsString>) -> bool {
+        lookup(&self.variable()).is_some_and(|it| !it.as_encoded_bytes().trim_ascii().is_empty())
     }
 
     /// The long flag of `warpshim run`, without its dashes.

@@ -157,7 +157,11 @@ fn the_cache_is_off_in_any_usual_spelling_and_else_tied_to_the_working_directory
     for off in ["off", "OFF\r", "0", "no", "False", "none", "/dev/null"] {
         assert_eq!(with("CACHE", off).unwrap().cache, CacheSetting::Off, "{off}");
     }
-    assert!(["on", "1", "Auto"].iter().all(|on| with("CACHE", on) == Ok(Settings::default())));
+    assert!(
+        ["on", "1", "Auto"]
+            .iter()
+            .all(|on| with("CACHE", on).is_ok_and(|it| it.cache == CacheSetting::Auto))
+    );
     let (settings, there) = (with("CACHE", "./off").unwrap(), std::path::absolute("off").unwrap());
     assert_eq!(settings.cache_directory(), Some(&*there));
     assert!(settings.anchored_paths().eq([("WARPSHIM_CACHE".into(), there.into())]));

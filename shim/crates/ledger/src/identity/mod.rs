@@ -72,7 +72,11 @@ impl Identity {
 
     /// The job of the same name that belongs to `uid`. No user can find a key that gives another's job.
     pub(crate) fn owned_by(self, uid: u32) -> Self {
-        Self { job: hash(&[uid.into(), self.key]), uid, ..self }
+        Self { job: Self::job_of(uid, self.key), uid, ..self }
+    }
+
+    pub(crate) fn job_of(uid: u32, key: u64) -> u64 {
+        hash(&[uid.into(), key])
     }
 
     /// The same job, for a process that may have been forked since.
@@ -146,14 +150,14 @@ fn text(environment: Environment, variable: &str) -> Option<String> {
     Some(value.to_string_lossy().trim_ascii().to_owned()).filter(|it| !it.is_empty())
 }
 
-fn padded<const BYTES: usize>(text: &str) -> [u8; BYTES] {
+pub(crate) fn padded<const BYTES: usize>(text: &str) -> [u8; BYTES] {
     let mut field = [0; BYTES];
     let kept = (0..=text.len().min(BYTES)).rfind(|&end| text.is_char_boundary(end)).unwrap_or(0);
     field[..kept].copy_from_slice(&text.as_bytes()[..kept]);
     field
 }
 
-fn unpadded(field: &[u8]) -> String {
+pub(crate) fn unpadded(field: &[u8]) -> String {
     String::from_utf8_lossy(field).trim_end_matches('\0').into()
 }
 

@@ -16,7 +16,7 @@ use bytemuck::{Pod, Zeroable};
 
 pub use quota::{MemoryQuota, Usage};
 
-use crate::{Area, Job, Part, SECOND, Slot};
+use crate::{Area, Identity, Job, LedgerEntry, Part, Row, SECOND, Slot};
 
 /// A running process narrows its range well within this time.
 const STALE: u64 = SECOND;
@@ -57,6 +57,20 @@ impl Job {
     /// What its processes hold on this GPU, in bytes.
     pub fn memory(&self) -> u64 {
         sum(self.rows.iter().filter_map(|(_, row)| row.get::<MemoryRange>()).map(|it| it.held))
+    }
+}
+
+impl LedgerEntry {
+    /// What the job's other processes have published that they hold, in bytes.
+    pub fn siblings_memory(&self) -> u64 {
+        let (own, rows) = (self.slot(), self.rows());
+        let is_sibling = |&(slot, row): &(Slot, &Row)| {
+            slot != own
+                && row.get::<Identity>().is_some_and(|it| it.job == self.job())
+                && self.is_alive(slot)
+        };
+        let siblings = rows.iter().enumerate().filter(is_sibling);
+        sum(siblings.filter_map(|(_, row)| row.get::<MemoryRange>()).map(|it| it.held))
     }
 }
 

@@ -53,6 +53,11 @@ impl MemoryQuota {
         self.limit
     }
 
+    #[inline]
+    pub fn held(&self) -> u64 {
+        self.held
+    }
+
     /// Adds `bytes` if the job stays within its limit.
     #[inline]
     #[must_use]

@@ -66,15 +66,19 @@ pub(super) fn mode(own: &JobState, rivals: &[JobState]) -> Mode {
     }
 }
 
+pub(super) fn is_outranked(own: &JobState, rivals: &[JobState]) -> bool {
+    rivals.iter().any(|it| it.terms.priority > own.terms.priority)
+}
+
 pub(super) fn window(own: &JobState, rivals: &[JobState], mode: Mode) -> Window {
     let is_idle = |it: &JobState| !it.state.has_work() && it.load < IDLE_LOAD;
-    if rivals.iter().any(|it| it.terms.priority > own.terms.priority) {
-        Window::OUTRANKED
-    } else if mode == Mode::Charged
-        || own.terms.compute_limit.is_none() && rivals.iter().all(is_idle)
-    {
-        Window::WIDE
-    } else {
-        Window::USUAL
+    let mut peers = rivals.iter().filter(|it| it.terms.priority == own.terms.priority).peekable();
+    match () {
+        () if is_outranked(own, rivals) => Window::OUTRANKED,
+        () if mode == Mode::Charged => Window::WIDE,
+        () if own.terms.compute_limit.is_some() => Window::USUAL,
+        () if peers.peek().is_none() => Window::OPEN,
+        () if peers.all(is_idle) => Window::WIDE,
+        () => Window::USUAL,
     }
 }

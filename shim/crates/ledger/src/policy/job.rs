@@ -2,8 +2,7 @@
 
 use std::cmp::Reverse;
 
-use warpshim_common::Priority;
-
+use super::TURN_LEASE;
 use super::demand::IDLE_LOAD;
 use crate::status::Flag;
 use crate::{Account, MILLISECOND, Member, SECOND, Terms, TurnState, VersionedTerms};
@@ -43,6 +42,8 @@ pub(crate) struct JobState {
     pub active_processes: usize,
     /// It has work in flight that counts against its compute limit.
     is_spending: bool,
+    /// It is alone, and has work on the GPU.
+    is_busy_alone: bool,
 }
 
 impl JobState {
@@ -62,7 +63,13 @@ impl JobState {
     }
 
     fn of(member: &Member, now: u64) -> Self {
-        let (status, state) = (&member.status, member.status.state_at(now));
+        let status = &member.status;
+        let is_silent = now.saturating_sub(status.seen_at) > TURN_LEASE;
+        let state = match status.state_at(now) {
+            TurnState::Draining | TurnState::Holding if is_silent => TurnState::Stalled,
+            TurnState::Waiting if is_silent => TurnState::Throttled,
+            state => state,
+        };
         let load = status.load_at(now);
         let is_charged_running = state == TurnState::Running && status.is_in_turns();
         Self {
@@ -81,6 +88,7 @@ impl JobState {
             load,
             active_processes: usize::from(load >= IDLE_LOAD),
             is_spending: state >= TurnState::Stalled && !status.is(Flag::Excused),
+            is_busy_alone: state == TurnState::Alone && status.is(Flag::Busy),
         }
     }
 
@@ -101,6 +109,7 @@ impl JobState {
         self.load += other.load;
         self.active_processes += other.active_processes;
         self.is_spending |= other.is_spending;
+        self.is_busy_alone |= other.is_busy_alone;
     }
 
     /// Brings the account up to `now`. It is written at every change of state, so the state has held
@@ -114,10 +123,11 @@ impl JobState {
                 elapsed
             }
             state if state >= TurnState::Running => sliced,
+            TurnState::Alone if self.is_busy_alone => elapsed,
             _ => 0,
         };
         // Time slices are fair by themselves, for as long as nobody takes turns.
-        let is_free = self.state == TurnState::Running && self.waits_since.is_none();
+        let is_free = self.state <= TurnState::Running && self.waits_since.is_none();
         let charged = if is_free { 0 } else { used.min(sliced) };
         let is_held_back = matches!(self.state, TurnState::Waiting | TurnState::Throttled);
         let old = self.account;
@@ -148,6 +158,11 @@ impl JobState {
     /// It is in the contest for turns.
     pub fn is_busy(&self) -> bool {
         self.state >= TurnState::Draining || self.waits_since.is_some()
+    }
+
+    /// It has the GPU or is about to, so lower priorities must keep off it.
+    pub fn claims_gpu(&self) -> bool {
+        self.occupies || self.waits_since.is_some()
     }
 
     pub fn is_over_limit(&self) -> bool {
@@ -219,11 +234,8 @@ impl JobState {
         signed(self.account.pass) - signed(head_start)
     }
 
-    /// Whether higher priorities have kept it waiting too long. `top` is the highest among the busy
-    /// jobs.
-    pub fn is_starving(&self, top: Priority, now: u64) -> bool {
-        self.terms.priority < top
-            && self.state == TurnState::Waiting
-            && now.saturating_sub(self.since) >= STARVATION
+    /// Whether it has waited for so long that it gets a short turn beside higher priorities.
+    pub fn is_starving(&self, now: u64) -> bool {
+        self.state == TurnState::Waiting && now.saturating_sub(self.since) >= STARVATION
     }
 }

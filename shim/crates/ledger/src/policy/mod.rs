@@ -2,14 +2,13 @@
 //!
 //! Each process decides only its own [`TurnState`]. Two may decide at once and both take the turn; that
 //! costs a moment of overlap, until the one that ranks lower polls again.
+//!
+//! A job contests the turn only with its peers, the jobs of its own priority. It never waits for those
+//! below it, which keep off the GPU while it has work.
 
 mod demand;
 mod job;
 mod window;
-
-use std::cmp::{Ordering, Reverse};
-
-use warpshim_common::Priority;
 
 use demand::{Mode, is_in_contest};
 pub(crate) use job::{JobState, MAX_DEBT};
@@ -18,8 +17,10 @@ pub use window::Window;
 use crate::status::Flag;
 use crate::{MICROSECOND, MILLISECOND, Member, ShareStatus, Slot, TurnState};
 
-/// A process that has not polled the ledger for this long is passed over.
+/// A process that has not polled the ledger for this long counts as idle.
 pub const LEASE: u64 = 300 * MILLISECOND;
+/// After this long, it is still charged, but holds up nobody. One that has work polls thrice as often.
+const TURN_LEASE: u64 = 65 * MILLISECOND;
 /// How often a process polls the ledger: with nothing at stake, while it waits or works, and while
 /// others wait for it.
 pub const IDLE_POLL: u64 = 200 * MILLISECOND;
@@ -99,18 +100,19 @@ pub struct Decision {
     pub window: Window,
     /// Another job is waiting, or the time counts against a limit.
     pub is_contended: bool,
-    /// No other job has work, and there is no limit.
+    /// A job of higher priority is on the GPU, so long work should go in slices.
+    pub is_outranked: bool,
+    /// No other job has work, but for lower priorities, and there is no limit.
     pub is_sole_user: bool,
 }
 
 /// Decides what `me` does next. `others` are the other living processes of all jobs, read before `now`
 /// was.
 pub fn decide(me: &Member, others: &[Member], need: Need, now: u64) -> Decision {
-    if me.status.is(Flag::Withdrawn) {
+    if me.status.is_withdrawn() {
         return withdrawal(me, others, now);
     }
-    let is_met =
-        |it: &&Member| it.job == me.job || it.status.takes_turns() && me.status.takes_turns();
+    let is_met = |it: &&Member| it.job == me.job || take_turns(&it.status, &me.status);
     let others = || others.iter().filter(is_met);
     let mut rivals = JobState::all(others().chain([me]), now);
     let own =
@@ -143,16 +145,27 @@ pub fn decide(me: &Member, others: &[Member], need: Need, now: u64) -> Decision 
 
     let status = contest.status(me.status, was, state, need);
     let to_wake = others().filter(contest.concerned(status, was)).map(|it| it.slot).collect();
-    let is_contended =
-        own.terms.compute_limit.is_some() || mode == Mode::Turns && contest.next_waiter().is_some();
+    let is_limited = own.terms.compute_limit.is_some();
+    let is_contended = is_limited
+        || mode == Mode::Turns && contest.rivals.iter().any(|it| it.waits_since.is_some());
+    let has_equal_work =
+        |it: &JobState| it.terms.priority >= own.terms.priority && it.state.has_work();
     Decision {
         status,
         to_wake,
         poll_within: contest.poll_within(was, state, is_contended),
         window: demand::window(&own, &contest.rivals, mode),
         is_contended,
-        is_sole_user: !is_contended && !contest.rivals.iter().any(|it| it.state.has_work()),
+        is_outranked: demand::is_outranked(&own, &contest.rivals),
+        is_sole_user: !is_limited && !contest.rivals.iter().any(has_equal_work),
     }
+}
+
+/// Whether two processes of different jobs have anything to settle.
+fn take_turns(one: &ShareStatus, other: &ShareStatus) -> bool {
+    let run_together =
+        (one.overlaps() || other.overlaps()) && one.terms().priority == other.terms().priority;
+    one.takes_turns() && other.takes_turns() && !run_together
 }
 
 fn withdrawal(me: &Member, others: &[Member], now: u64) -> Decision {
@@ -164,6 +177,7 @@ fn withdrawal(me: &Member, others: &[Member], now: u64) -> Decision {
     status.account = JobState::all(siblings.chain([me]), now)[0].account;
     status.seen_at = now;
     status.set(Flag::InTurns, false);
+    status.set(Flag::Busy, false);
     status.set_state(TurnState::Alone);
     let to_wake = others.iter().filter(was_in_the_way).map(|it| it.slot).collect();
     Decision {
@@ -172,6 +186,7 @@ fn withdrawal(me: &Member, others: &[Member], now: u64) -> Decision {
         poll_within: IDLE_POLL,
         window: Window::USUAL,
         is_contended: false,
+        is_outranked: false,
         is_sole_user: true,
     }
 }
@@ -223,10 +238,12 @@ impl Contest {
 
     fn is_next(&self) -> bool {
         // A job that is draining gave up its turn for somebody, who must have it first.
-        let goes_first = |it: &JobState| self.own.state == TurnState::Draining || self.outranks(it);
+        let goes_first =
+            |it: &JobState| self.own.state == TurnState::Draining || self.ranks_before(it);
         !self.own.is_over_limit()
-            && !self.rivals.iter().any(|it| it.occupies)
-            && !self.next_waiter().is_some_and(goes_first)
+            && (!self.is_preempted() || self.own.is_starving(self.now))
+            && !self.peers().any(|it| it.occupies)
+            && !self.next_waiter(&self.own).is_some_and(goes_first)
     }
 
     fn must_yield(&self) -> bool {
@@ -234,47 +251,46 @@ impl Contest {
         if own.is_boosted && held < BOOST_TURN {
             return false;
         }
-        let is_due = |waiter: &JobState| match waiter.terms.priority.cmp(&own.terms.priority) {
-            Ordering::Greater => true,
-            _ if self.is_starving(waiter) => true,
-            Ordering::Less => false,
-            Ordering::Equal => {
-                // Two jobs that alternate with the CPU would otherwise end their phases together, and
-                // leave the GPU idle together.
-                let phase = own.phase().min(waiter.phase());
-                own.position() - waiter.position()
-                    > own.pass_for(MAX_LEAD + phase).min(1 << 126) as i128
-            }
+        let is_due = |waiter: &JobState| {
+            // Two jobs that alternate with the CPU would otherwise end their phases together, and leave
+            // the GPU idle together.
+            let phase = own.phase().min(waiter.phase());
+            own.position() - waiter.position()
+                > own.pass_for(MAX_LEAD + phase).min(1 << 126) as i128
         };
         own.is_over_limit() && held >= MAX_LEAD
-            || self.next_waiter().is_some_and(is_due)
-            || self.rivals.iter().any(|it| it.state == TurnState::Holding && self.outranks(it))
+            || self.is_preempted()
+            || self.next_waiter(own).is_some_and(is_due)
+            || self.peers().any(|it| it.state == TurnState::Holding && self.ranks_before(it))
     }
 
-    fn next_waiter(&self) -> Option<&JobState> {
-        let top = self.top_priority();
-        let waiters = self.rivals.iter().filter(|it| it.waits_since.is_some());
-        waiters.min_by_key(|it| self.rank(it, top))
+    fn peers(&self) -> impl Iterator<Item = &JobState> {
+        self.rivals.iter().filter(|it| it.terms.priority == self.own.terms.priority)
     }
 
-    fn outranks(&self, rival: &JobState) -> bool {
-        let top = self.top_priority();
-        self.rank(rival, top) < self.rank(&self.own, top)
+    fn is_preempted(&self) -> bool {
+        self.rivals.iter().any(|it| it.terms.priority > self.own.terms.priority && it.claims_gpu())
     }
 
-    /// The job with the least rank goes first.
-    fn rank(&self, job: &JobState, top: Priority) -> impl Ord + use<> {
-        let starving_since = if job.is_starving(top, self.now) { job.since } else { u64::MAX };
-        (starving_since, Reverse(job.terms.priority), job.position(), job.id)
+    /// The rival that is next among those with the priority of `like`.
+    fn next_waiter(&self, like: &JobState) -> Option<&JobState> {
+        let is_in_line =
+            |it: &&JobState| it.terms.priority == like.terms.priority && it.waits_since.is_some();
+        self.rivals.iter().filter(is_in_line).min_by_key(|it| self.rank(it))
+    }
+
+    fn ranks_before(&self, peer: &JobState) -> bool {
+        self.rank(peer) < self.rank(&self.own)
+    }
+
+    /// Among peers, the job with the least rank goes first.
+    fn rank(&self, job: &JobState) -> impl Ord + use<> {
+        (if self.is_starving(job) { job.since } else { u64::MAX }, job.position(), job.id)
     }
 
     fn is_starving(&self, job: &JobState) -> bool {
-        job.is_starving(self.top_priority(), self.now)
-    }
-
-    fn top_priority(&self) -> Priority {
-        let busy = self.rivals.iter().chain([&self.own]).filter(|it| it.is_busy());
-        busy.map(|it| it.terms.priority).max().unwrap_or(Priority::Low)
+        let is_above = |it: &JobState| it.terms.priority > job.terms.priority && it.claims_gpu();
+        job.is_starving(self.now) && self.rivals.iter().chain([&self.own]).any(is_above)
     }
 
     fn status(
@@ -290,6 +306,7 @@ impl Contest {
         status.seen_at = self.now;
         status.set_state(state);
         status.set(Flag::InTurns, self.mode != Mode::Free);
+        status.set(Flag::Busy, state == TurnState::Alone && need.progress != InFlight::Drained);
         status.set(Flag::Called, need.is_called);
         status.set(Flag::Late, need.is_late);
         status.set(Flag::Excused, need.is_excused);
@@ -308,18 +325,30 @@ impl Contest {
     /// Picks the processes that have something to learn from the ledger. It does not count on their
     /// having seen this one's last change, which may have crossed with their own.
     fn concerned(&self, own: ShareStatus, was: TurnState) -> impl Fn(&&Member) -> bool {
-        let is_free =
-            own.state() < TurnState::Draining && !self.rivals.iter().any(|it| it.occupies);
-        let next = self.next_waiter().filter(|_| is_free).map(|it| it.id);
+        let is_off_gpu = own.state() < TurnState::Draining;
+        let has_left = is_off_gpu && was >= TurnState::Draining;
+        let first = self
+            .rivals
+            .iter()
+            .filter(|it| is_off_gpu && it.claims_gpu())
+            .max_by_key(|it| (it.terms.priority, it.occupies));
+        let next =
+            first.filter(|it| !it.occupies).and_then(|it| self.next_waiter(it)).map(|it| it.id);
+        let claims_gpu = matches!(own.state(), TurnState::Waiting | TurnState::Holding);
         let moves_slices = (own.state() >= TurnState::Running) != (was >= TurnState::Running);
+        let is_below = |other: &Member| other.status.terms().priority < self.own.terms.priority;
         move |other| match (other.job == self.own.id, other.status.state()) {
             (false, TurnState::Alone) => true,
             (false, _) if self.mode != Mode::Free && !other.status.is_in_turns() => true,
             (false, TurnState::Running) => self.mode == Mode::Turns && moves_slices,
+            (false, TurnState::Draining) if has_left && is_below(other) => true,
             (false, TurnState::Holding | TurnState::Draining) => {
-                own.state() == TurnState::Waiting && other.status.seen_at <= own.since
+                (own.state() == TurnState::Waiting || claims_gpu && is_below(other))
+                    && other.status.seen_at <= own.since
             }
-            (false, TurnState::Waiting) => Some(other.job) == next,
+            (false, TurnState::Waiting) => {
+                Some(other.job) == next || has_left && other.status.overlaps()
+            }
             (true, TurnState::Waiting) => own.state() == TurnState::Holding,
             _ => false,
         }

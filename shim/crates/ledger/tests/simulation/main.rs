@@ -1,5 +1,6 @@
 //! The policy, run in virtual time. A seed and a commit repeat any failure.
 
+mod preemption;
 mod process;
 mod world;
 
@@ -29,7 +30,8 @@ fn limit(fraction: f64) -> Terms {
 fn any_busy_program(world: &mut World) -> Program {
     let lengths = [world.random.choose(&LENGTHS), world.random.choose(&LENGTHS)];
     let (shortest, longest) = (lengths[0].min(lengths[1]), lengths[0].max(lengths[1]));
-    Program { shortest, longest, launches: 250 * MILLISECOND / longest, pause: 50 * MICROSECOND }
+    let (launches, pause) = (250 * MILLISECOND / longest, 50 * MICROSECOND);
+    Program { shortest, longest, launches, pause, ..Program::IDLE }
 }
 
 #[track_caller]
@@ -90,6 +92,18 @@ fn jobs_with_equal_terms_and_as_many_processes_take_no_turns_and_get_equal_share
         let measured = world.processes[0].me.status.account().used as f64 / (5 * SECOND) as f64;
         assert_near(&[measured], &[0.5], 2.0, seed);
     }
+}
+
+#[test]
+fn a_job_that_is_alone_is_charged_for_its_work_and_not_for_its_pauses() {
+    let mut world = World::new(0);
+    let program =
+        Program { launches: 3, pause: 70 * MILLISECOND, ..Program::busy(10 * MILLISECOND) };
+    let slot = world.arrive(1, Terms::default(), program);
+    world.run_for(10 * SECOND);
+    let measured = world.processes[slot].me.status.account().used as f64 / (10 * SECOND) as f64;
+    assert_near(&[measured], &[0.3], 0.5, 0);
+    assert!(!has_taken_turns(&world));
 }
 
 #[test]
@@ -176,36 +190,6 @@ fn a_job_that_pauses_often_keeps_its_weight() {
         world.arrive(2, weight(1.0), Program::busy(MILLISECOND)),
     ];
     assert!(world.measure(&slots, 5 * SECOND)[0] > 0.6);
-}
-
-#[test]
-fn a_high_priority_request_waits_under_a_millisecond_beside_short_kernels() {
-    let slowest = |neighbour: Option<u64>| {
-        let mut world = World::new(0);
-        neighbour.map(|length| world.arrive(1, Terms::default(), Program::busy(length)));
-        let requests =
-            Program { launches: 100, pause: 4321 * MICROSECOND, ..Program::busy(5 * MICROSECOND) };
-        let slot = world.arrive(2, priority(Priority::High), requests);
-        world.run_for(5 * SECOND);
-        let latencies = &mut world.processes[slot].latencies;
-        latencies.sort_unstable();
-        latencies[latencies.len() * 99 / 100]
-    };
-    let (alone, beside_short, beside_long) =
-        (slowest(None), slowest(Some(200 * MICROSECOND)), slowest(Some(50 * MILLISECOND)));
-    assert!(beside_short <= alone + MILLISECOND, "{beside_short} against {alone}");
-    assert!(beside_long <= alone + 51 * MILLISECOND, "{beside_long} against {alone}");
-}
-
-#[test]
-fn a_lower_priority_gets_little_but_something_every_second() {
-    let mut world = World::new(0);
-    let slots = [(1, Priority::High), (2, Priority::Normal), (3, Priority::Low)]
-        .map(|(job, level)| world.arrive(job, priority(level), Program::busy(200 * MICROSECOND)));
-    for _ in 0..5 {
-        let parts = world.measure(&slots, 1100 * MILLISECOND);
-        assert!(parts[0] > 0.98 && parts[1] > 0.001 && parts[2] > 0.001, "{parts:?}");
-    }
 }
 
 #[test]
@@ -326,7 +310,7 @@ fn churn(seed: u64, arrivals: u64) {
         let (victim, until) = (&mut world.processes[slots[0]], world.now + 520 * MILLISECOND);
         let most_waste = match mishap {
             Mishap::Kill => 100 * MILLISECOND,
-            Mishap::Stop => 500 * MILLISECOND,
+            Mishap::Stop => 100 * MILLISECOND,
             Mishap::Stall => STALL + MILLISECOND,
         };
         match mishap {

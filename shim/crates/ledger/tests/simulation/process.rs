@@ -24,13 +24,16 @@ pub struct Program {
     pub longest: u64,
     pub launches: u64,
     pub pause: u64,
+    /// Its launches are graphs, or kernels with PTX and many blocks.
+    pub can_be_cut: bool,
 }
 
 impl Program {
-    pub const IDLE: Self = Self { shortest: 1, longest: 1, launches: 0, pause: 0 };
+    pub const IDLE: Self =
+        Self { shortest: 1, longest: 1, launches: 0, pause: 0, can_be_cut: false };
 
     pub fn busy(length: u64) -> Self {
-        Self { shortest: length, longest: length, launches: NEVER, pause: 0 }
+        Self { shortest: length, longest: length, launches: NEVER, ..Self::IDLE }
     }
 }
 
@@ -51,6 +54,9 @@ pub struct Process {
     pub latencies: Vec<u64>,
     pub has_taken_turns: bool,
     launches_left: u64,
+    /// What has yet to go of a launch that goes in slices.
+    unsent: u64,
+    is_outranked: bool,
     moved_at: u64,
     long_pauses: u32,
     need: Need,
@@ -74,6 +80,8 @@ impl Process {
             latencies: Vec::new(),
             has_taken_turns: false,
             launches_left: program.launches,
+            unsent: 0,
+            is_outranked: false,
             moved_at: now,
             long_pauses: 0,
             need: Need::default(),
@@ -102,8 +110,14 @@ impl Process {
             if self.flight.is_empty() {
                 self.moved_at = now;
             }
-            self.flight.push_back(random.within(self.program.shortest, self.program.longest));
-            self.launches_left -= 1;
+            if self.unsent == 0 {
+                self.unsent = random.within(self.program.shortest, self.program.longest);
+            }
+            let most =
+                if self.is_outranked && self.program.can_be_cut { Window::SLICE } else { NEVER };
+            self.flight.push_back(self.unsent.min(most));
+            self.unsent = self.unsent.saturating_sub(most);
+            self.launches_left -= u64::from(self.unsent == 0);
         }
     }
 
@@ -135,6 +149,12 @@ impl Process {
         }
     }
 
+    /// The GPU time after which its window has room again.
+    pub fn room_in(&self) -> Option<u64> {
+        let excess = self.flight.iter().sum::<u64>().checked_sub(self.window.stream)?;
+        Some(excess + 1).filter(|_| self.is_outranked && self.may_queue())
+    }
+
     pub fn has_news(&self, now: u64) -> bool {
         self.need(now) != self.need
     }
@@ -143,6 +163,7 @@ impl Process {
         self.need = self.need(now);
         let decision = policy::decide(&self.me, others, self.need, now);
         (self.me.status, self.window) = (decision.status, decision.window);
+        self.is_outranked = decision.is_outranked;
         self.has_taken_turns |= decision.status.is_in_turns();
         self.next_look = now + decision.poll_within;
         decision.to_wake

@@ -29,7 +29,7 @@ pub struct World {
     /// The longest time for which the GPU was idle though a process was waiting.
     pub longest_waste: u64,
     waste: u64,
-    /// Time for which two jobs were on the GPU, neither of them stalled, stopped or alone.
+    /// Time for which two jobs of one priority were on the GPU, neither of them stalled, stopped or alone.
     pub overlap: u64,
 }
 
@@ -127,7 +127,8 @@ impl World {
         let entries = || self.entries.iter().map(|&slot| &self.processes[slot]);
         let running: Vec<_> = entries().filter(|it| it.is_on_gpu(now)).collect();
         let slices = running.len() as u64;
-        let completions = running.iter().map(|it| now + it.flight[0] * slices);
+        let completions =
+            running.iter().map(|it| now + it.flight[0].min(it.room_in().unwrap_or(NEVER)) * slices);
         let events =
             entries().map(|it| it.next_event(now)).chain(self.letters.iter().map(|it| it.due));
         let time = events.chain(completions).min().unwrap_or(NEVER).min(end) - now;
@@ -136,9 +137,13 @@ impl World {
         self.waste =
             if slices == 0 && entries().any(is_kept_waiting) { self.waste + time } else { 0 };
         self.longest_waste = self.longest_waste.max(self.waste);
+        let are_peers = |one: &Process, other: &Process| {
+            one.me.job != other.me.job
+                && one.me.status.terms().priority == other.me.status.terms().priority
+        };
         let mut in_turn =
             running.iter().filter(|it| it.is_awake(now) && it.state() >= TurnState::Draining);
-        if in_turn.next().is_some_and(|first| in_turn.any(|it| it.me.job != first.me.job)) {
+        if in_turn.next().is_some_and(|first| in_turn.any(|it| are_peers(it, first))) {
             self.overlap += time;
         }
 

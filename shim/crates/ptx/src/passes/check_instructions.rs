@@ -109,7 +109,7 @@ fn reason_against(instruction: &Instruction) -> Reason {
 }
 
 /// Parameters and constants move to other spaces, which `isspacep` could tell.
-fn check_space_queries(code: &Code) -> Result<()> {
+pub fn check_space_queries(code: &Code) -> Result<()> {
     let moves = |own: &Instruction| matches!(own.space(), Some(Space::Param | Space::Const));
     let has_moved_pointer = code.instructions().any(|own| own.opcode == "cvta" && moves(own));
     match code

@@ -33,6 +33,8 @@ pub enum Place {
     Shared(u32),
     /// In the program's module, at the address that the task holds at this offset.
     Module(u32),
+    /// In the program's module, at the address in the added parameter with this number.
+    Passed(usize),
 }
 
 #[derive(Debug, Default)]
@@ -61,9 +63,9 @@ pub fn lay_out_params(kernel: &Kernel) -> Result<Layout> {
     Ok(layout)
 }
 
-pub fn lay_out_memory(kernel: &Kernel, code: &Code) -> Result<Layout> {
+/// The parameters, and the variables that stay in the program's module.
+pub fn lay_out_arguments(kernel: &Kernel, code: &Code) -> Result<Layout> {
     let mut layout = lay_out_params(kernel)?;
-    let all = || kernel.variables().chain(&code.variables);
     let is_private =
         |own: &&Variable| matches!(own.space, Space::Reg | Space::Local | Space::Shared);
     if let Some(variable) = code.variables.iter().find(|own| !is_private(own)) {
@@ -74,6 +76,12 @@ pub fn lay_out_memory(kernel: &Kernel, code: &Code) -> Result<Layout> {
     }
 
     layout.place_module_variables(kernel)?;
+    Ok(layout)
+}
+
+pub fn lay_out_memory(kernel: &Kernel, code: &Code) -> Result<Layout> {
+    let mut layout = lay_out_arguments(kernel, code)?;
+    let all = || kernel.variables().chain(&code.variables);
     layout.place_shared(all().filter(|variable| variable.space == Space::Shared).collect())?;
     for local in code.variables.iter().filter(|variable| variable.space == Space::Local) {
         if append(&mut layout.local_bytes, local, MAX_LOCAL_BYTES).is_none() {

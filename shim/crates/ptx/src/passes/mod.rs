@@ -32,8 +32,10 @@ mod relocate_symbols;
 pub use check_active_masks::check_active_masks;
 pub use check_approximations::check_approximations;
 pub use check_blocks_are_independent::check_blocks_are_independent;
-pub use check_instructions::{check_instructions, check_is_self_contained, may_read_array};
-pub use check_loops::check_loops;
+pub use check_instructions::{
+    check_instructions, check_is_self_contained, check_space_queries, may_read_array,
+};
+pub use check_loops::{check_loops, check_loops_are_independent};
 pub use check_param_pointers::check_param_pointers;
 pub use check_piece_instructions::check_piece_instructions;
 pub use check_sync_points::check_sync_points;
@@ -46,10 +48,10 @@ pub use find_pointers::find_pointers;
 pub use fix_contraction::fix_contraction;
 pub use guard_accesses::guard_accesses;
 pub use inline_calls::inline_calls;
-pub use lay_out_memory::{lay_out_memory, lay_out_params};
+pub use lay_out_memory::{lay_out_arguments, lay_out_memory, lay_out_params};
 pub use mark_meetings::mark_meetings;
 pub use mirror_variables::mirror_variables;
 pub use number_functions::number_functions;
 pub use offset_blocks::offset_blocks;
 pub use promote_arguments::promote_arguments;
-pub use relocate_symbols::relocate_symbols;
+pub use relocate_symbols::{pass_variables, relocate_symbols};

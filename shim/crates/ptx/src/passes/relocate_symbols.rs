@@ -1,4 +1,4 @@
-//! Points every use of a parameter or variable at its new place. Parameters move to shared memory.
+//! Points every use of a parameter or variable at its new place. A task's parameters move to shared memory.
 //! Constants are read as global memory, since nothing ever invalidates the constant cache.
 
 use warpshim_common::NativeReason;
@@ -8,7 +8,8 @@ use crate::body::{SHARED, TASK};
 use crate::code::{Code, after, ptx};
 use crate::ineligible::{Result, refuse};
 use crate::kernel::Kernel;
-use crate::syntax::{Instruction, Operand, Space, Statement, Type};
+use crate::names::MARK;
+use crate::syntax::{Function, Instruction, Operand, Space, Statement, Type, Variable};
 
 /// Hold an address from one instruction to the next.
 const NARROW: &str = "%$$narrow";
@@ -27,6 +28,31 @@ pub fn relocate_symbols(code: &mut Code, kernel: &Kernel, layout: &Layout) -> Re
         }
         Ok(after(setup, instruction))
     })
+}
+
+/// For a kernel that stays one, in a module of its own. Gives its entry, which takes the address of each of
+/// the layout's variables.
+pub fn pass_variables(code: &mut Code, kernel: &Kernel, layout: &Layout) -> Result<Function> {
+    let mut entry = kernel.entry().clone();
+    let numbered = layout.variables.iter().cloned().zip(0..);
+    entry
+        .params
+        .extend(numbered.clone().map(|(_, at)| Variable::new(Space::Param, Type::U64, passed(at))));
+    let places = numbered.map(|(name, at)| (name, Place::Passed(at))).collect();
+    let moved = Layout { places, ..Layout::default() };
+    code.extend(ptx!(".reg .b64 {WIDE};"));
+    code.replace_instructions(|_, mut instruction| {
+        if instruction.space() == Some(Space::Const) {
+            check_addresses_have_symbols(&instruction, kernel, &moved)?;
+            instruction.set_space(Space::Global);
+        }
+        Ok(after(relocate_operand(&mut instruction, &moved)?, instruction))
+    })?;
+    Ok(entry)
+}
+
+fn passed(number: usize) -> String {
+    format!("{MARK}variable_{number}")
 }
 
 /// An address that does not come from a symbol would still point at the old place.
@@ -93,6 +119,7 @@ fn access(place: Place, offset: i64, space: Option<Space>) -> Result<Relocated> 
         (Place::Task(start), Some(Space::Param)) => (vec![], TASK, start),
         (Place::Shared(start), Some(Space::Shared)) => (vec![], SHARED, start),
         (Place::Module(at), _) => (ptx!("ld.shared.u64 {WIDE}, [{TASK}+{at}];"), WIDE, 0),
+        (Place::Passed(at), _) => (ptx!("ld.param.u64 {WIDE}, [{}];", passed(at)), WIDE, 0),
         _ => return Ok(None),
     };
     let offset = offset.wrapping_add(start.into());
@@ -104,6 +131,7 @@ fn address(place: Place, offset: i64, ty: Option<Type>) -> Result<Relocated> {
         Place::Task(start) => (ptx!("add.u32 {NARROW}, {TASK}, {start};"), true),
         Place::Shared(start) => (ptx!("add.u32 {NARROW}, {SHARED}, {start};"), true),
         Place::Module(at) => (ptx!("ld.shared.u64 {WIDE}, [{TASK}+{at}];"), false),
+        Place::Passed(at) => (ptx!("ld.param.u64 {WIDE}, [{}];", passed(at)), false),
     };
     let (register, bits) = match (ty.map(Type::bytes), narrow) {
         (Some(4), true) => (NARROW, 32),

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use warpshim_common::NativeReason;
 use warpshim_ptx::{
-    Body, Ineligible, Options, Piece, TargetGpu, Unsplittable, Version, rewrite, split, syntax,
+    Body, Ineligible, Options, Piece, Slice, TargetGpu, Unsplittable, Version, rewrite, split,
+    syntax,
 };
 
 pub const NEWEST: Version = Version { major: 9, minor: 0 };
@@ -38,6 +39,11 @@ pub fn piece(text: &str) -> Result<Piece, Unsplittable> {
         GPU,
         &mut assemble,
     )
+}
+
+pub fn slice(text: &str) -> Result<Slice, Ineligible> {
+    let mut assemble = |_: &str| Some(cubin(75, 75, b"same"));
+    warpshim_ptx::slice(&syntax::parse(text)?, "kernel", &Options::default(), GPU, &mut assemble)
 }
 
 pub fn obstacle(items: &str, code: &str) -> Option<NativeReason> {

@@ -11,4 +11,5 @@ mod loops;
 mod pieces;
 mod refusals;
 mod scale;
+mod slices;
 mod syntax;

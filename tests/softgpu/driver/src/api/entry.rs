@@ -14,6 +14,7 @@ use super::fill::*;
 use super::function::*;
 use super::graph::*;
 use super::graph_memory::*;
+use super::graph_updates::*;
 use super::launch::*;
 use super::library::*;
 use super::memory::*;

@@ -33,7 +33,7 @@ pub(super) fn add(
     node.set_with(|| Ok(driver.add_node(graph, action, after.to_vec())))
 }
 
-fn kernel(driver: &mut Driver, node: KernelNode) -> Result<Action> {
+pub(super) fn kernel(driver: &mut Driver, node: KernelNode) -> Result<Action> {
     let KernelNode { mut call, kernel, context } = node;
     let context = match driver.functions.get(call.function) {
         Ok(function) => function.context,
@@ -45,8 +45,10 @@ fn kernel(driver: &mut Driver, node: KernelNode) -> Result<Action> {
     driver.check_launch(&call, context, Default::default()).map(Action::Work)
 }
 
-fn replace(old: &mut Action, new: Action) -> Result {
-    require(old.kind() == new.kind()).map(|()| *old = new)
+pub(super) fn host(call: In<HostCall>) -> Result<Action> {
+    let HostCall { function, data } = call.get()?;
+    let function = function.ok_or(Status::INVALID_VALUE)?;
+    Ok(Action::Work(Work::Host(HostWork::Function { function, data })))
 }
 
 fn refuse_edge_data(edges: usize) -> Result {
@@ -66,6 +68,14 @@ api! {
 
     fn cuGraphDestroy(graph: Handle) {
         driver()?.destroy_graph(graph)
+    }
+
+    fn cuGraphNodeFindInClone(node: Out<Handle>, original: Handle, clone: Handle) {
+        node.set_with(|| driver()?.find_in_clone(original, clone))
+    }
+
+    fn cuGraphDestroyNode(node: Handle) {
+        driver()?.destroy_node(node)
     }
 
     fn cuGraphAddKernelNode(
@@ -99,9 +109,7 @@ api! {
     fn cuGraphAddHostNode(
         node: Out<Handle>, graph: Handle, after: In<Handle>, count: usize, call: In<HostCall>,
     ) {
-        let HostCall { function, data } = call.get()?;
-        let work = HostWork::Function { function: function.ok_or(Status::INVALID_VALUE)?, data };
-        add((node, graph, after, count), |_| Ok(Action::Work(Work::Host(work))))
+        add((node, graph, after, count), |_| host(call))
     }
 
     fn cuGraphAddEmptyNode(node: Out<Handle>, graph: Handle, after: In<Handle>, count: usize) {
@@ -147,12 +155,6 @@ api! {
     ) {
         refuse_edge_data(edges)?;
         cuGraphAddDependencies(graph, from, to, count).result()
-    }
-
-    fn cuGraphKernelNodeSetParams_v2(node: Handle, call: In<KernelNode>) {
-        let mut driver = driver()?;
-        let action = kernel(&mut driver, call.get()?)?;
-        replace(&mut driver.node(node)?.action, action)
     }
 
     fn cuGraphGetNodes(graph: Handle, nodes: Out<Handle>, count: Out<usize>) {
@@ -204,14 +206,6 @@ api! {
 
     fn cuGraphExecGetFlags(executable: Handle, flags: Out<u64>) {
         flags.set(driver()?.executable(executable)?.flags)
-    }
-
-    fn cuGraphExecKernelNodeSetParams_v2(executable: Handle, node: Handle, call: In<KernelNode>) {
-        let mut driver = driver()?;
-        let action = kernel(&mut driver, call.get()?)?;
-        let step =
-            driver.executable(executable)?.plan.steps.iter_mut().find(|step| step.node == node);
-        replace(&mut step.ok_or(Status::INVALID_VALUE)?.action, action)
     }
 
     fn cuGraphExecUpdate_v2(executable: Handle, graph: Handle, outcome: Out<UpdateOutcome>) {

@@ -12,6 +12,7 @@ mod fill;
 mod function;
 mod graph;
 mod graph_memory;
+mod graph_updates;
 mod launch;
 mod library;
 mod memory;

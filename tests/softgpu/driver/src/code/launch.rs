@@ -68,6 +68,25 @@ fn parameters(facts: &Facts, call: &KernelCall) -> Result<Vec<u8>> {
 }
 
 impl Driver {
+    /// The launch as a call. Its parameters lie in `grid`, and the list that leads to them in `list`.
+    pub fn describe_launch(&self, grid: &Grid, list: &mut Vec<usize>) -> Result<KernelCall> {
+        let (start, facts) = (
+            grid.parameters.as_ptr().expose_provenance(),
+            &self.functions.get(grid.function)?.facts,
+        );
+        if grid.was_packed {
+            *list = vec![BUFFER_POINTER, start, BUFFER_SIZE, 0, END, grid.parameters.len()];
+            list[3] = list[5..].as_ptr().expose_provenance();
+        } else {
+            *list = facts.parameters.iter().map(|it| start + it.start).collect();
+        }
+        let [arguments, extra] = [!grid.was_packed, grid.was_packed].map(|is_used| {
+            if is_used { Arguments::to(list.as_ptr().cast()) } else { Arguments::default() }
+        });
+        let Grid { function, grid, block, dynamic_shared: shared_bytes, .. } = *grid;
+        Ok(KernelCall { function, grid, block, shared_bytes, arguments, extra })
+    }
+
     /// Loads the kernel if need be, checks the launch and copies its parameters.
     pub fn check_launch(
         &mut self,
@@ -75,8 +94,8 @@ impl Driver {
         context: Handle,
         grouping: Grouping,
     ) -> Result<Work> {
-        let function = self.function(call.function, context)?;
-        let function = &self.functions[function];
+        let handle = self.function(call.function, context)?;
+        let function = &self.functions[handle];
         if function.context != context {
             return Err(Status::INVALID_HANDLE);
         }
@@ -104,6 +123,8 @@ impl Driver {
         let kernel = function.entry.as_ref().map_err(cannot_run)?.clone();
         let Context { space, engine, .. } = &self.contexts[context];
         Ok(Work::Kernel(Arc::new(Grid {
+            function: handle,
+            was_packed: !call.extra.is_null(),
             kernel,
             space: space.clone(),
             engine: engine.clone().ok_or(Status::CONTEXT_IS_DESTROYED)?,

@@ -21,6 +21,8 @@ pub struct GraphStep {
     pub node: Handle,
     pub action: Action,
     pub after: Vec<usize>,
+    /// No update changes it.
+    pub is_enabled: bool,
 }
 
 /// A bit of `CUgraphInstantiate_flags`.
@@ -65,6 +67,15 @@ impl State {
         self.executables.get_mut(executable).map_err(|_| Status::INVALID_VALUE)
     }
 
+    /// The step that was made from the node, which must still be in the graph that was instantiated.
+    pub fn step_of(&mut self, executable: Handle, node: Handle) -> Result<&mut GraphStep> {
+        let graph = self.node(node)?.graph;
+        let graph = self.graphs[graph].id;
+        let executable = self.executable(executable)?;
+        require(executable.graph == graph)?;
+        executable.plan.steps.iter_mut().find(|step| step.node == node).ok_or(Status::INVALID_VALUE)
+    }
+
     /// Fails for a graph with a cycle.
     pub fn plan(&self, graph: Handle) -> Result<Plan> {
         let nodes = &self.graph(graph)?.nodes;
@@ -81,7 +92,12 @@ impl State {
         while let Some(node) = ready.pop_first().map(|index| nodes[index]) {
             let after = self.nodes[node].after.iter().map(|earlier| places[earlier]).collect();
             places.insert(node, steps.len());
-            steps.push(GraphStep { node, action: self.nodes[node].action.clone(), after });
+            steps.push(GraphStep {
+                node,
+                action: self.nodes[node].action.clone(),
+                after,
+                is_enabled: true,
+            });
             for follower in followers.remove(&node).unwrap_or_default() {
                 blockers[follower] -= 1;
                 if blockers[follower] == 0 {
@@ -148,6 +164,7 @@ impl State {
                 after.extend(start);
             }
             tickets.push(match &step.action {
+                _ if !step.is_enabled => add(self, Work::Nothing, &after),
                 Action::Work(work) if !step.after.is_empty() => {
                     self.queue.add_node(context, work.clone(), priority, &after)
                 }

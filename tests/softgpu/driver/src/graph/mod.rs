@@ -24,6 +24,11 @@ pub struct Node {
     pub graph: Handle,
     pub action: Action,
     pub after: Vec<Handle>,
+    /// Handles are reused, so a clone knows its original by this.
+    id: u64,
+    original: Option<u64>,
+    /// What the answer to a question about its kernel points to.
+    pub argument_list: Vec<usize>,
 }
 
 #[derive(Clone)]
@@ -78,7 +83,9 @@ impl State {
     }
 
     pub fn add_node(&mut self, graph: Handle, action: Action, after: Vec<Handle>) -> Handle {
-        let node = self.nodes.insert(Node { graph, action, after });
+        let (id, argument_list) = (self.new_id(), Vec::new());
+        let node =
+            self.nodes.insert(Node { graph, action, after, id, original: None, argument_list });
         self.graphs[graph].nodes.push(node);
         node
     }
@@ -88,9 +95,33 @@ impl State {
         let graph = self.add_graph();
         for step in plan.steps {
             let after = step.after.iter().map(|&index| self.graphs[graph].nodes[index]).collect();
-            self.add_node(graph, step.action, after);
+            let node = self.add_node(graph, step.action, after);
+            self.nodes[node].original = Some(self.nodes[step.node].id);
         }
         Ok(graph)
+    }
+
+    pub fn find_in_clone(&mut self, original: Handle, clone: Handle) -> Result<Handle> {
+        let id = Some(self.node(original)?.id);
+        self.graph(clone)?
+            .nodes
+            .iter()
+            .copied()
+            .find(|&it| self.nodes[it].original == id)
+            .ok_or(Status::INVALID_VALUE)
+    }
+
+    pub fn destroy_node(&mut self, node: Handle) -> Result {
+        let graph = self.node(node)?.graph;
+        let takes_memory = |&it: &Handle| {
+            matches!(self.nodes[it].action, Action::Work(Work::Allocate(_) | Work::Free(_)))
+        };
+        require(!self.graphs[graph].nodes.iter().any(takes_memory))?;
+        self.graphs[graph].nodes.retain(|&it| it != node);
+        for other in self.graphs[graph].nodes.clone() {
+            self.nodes[other].after.retain(|&it| it != node);
+        }
+        self.nodes.remove(node).map(drop)
     }
 
     pub fn destroy_graph(&mut self, graph: Handle) -> Result {

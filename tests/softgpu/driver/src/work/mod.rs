@@ -33,6 +33,9 @@ pub enum Work {
 
 /// A launch that passed every check.
 pub struct Grid {
+    pub function: softgpu_abi::Handle,
+    /// Whether its parameters came as one buffer.
+    pub was_packed: bool,
     pub kernel: Arc<softgpu_engine::Kernel>,
     pub space: Arc<Space>,
     pub engine: Arc<softgpu_engine::Device>,

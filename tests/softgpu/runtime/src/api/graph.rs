@@ -25,6 +25,17 @@ api! {
         driver!(cuGraphExecKernelNodeSetParams(executable, node, &kernel_node(call)?))
     }
 
+    fn cudaGraphExecMemcpyNodeSetParams1D(
+        executable: Handle, node: Handle, to: Address, from: Address, bytes: usize, direction: u32,
+    ) {
+        let copy = BoxCopy::line(to, from, bytes, direction).for_driver()?;
+        driver!(cuGraphExecMemcpyNodeSetParams(executable, node, &copy, context::current()?))
+    }
+
+    fn cudaGraphExecMemsetNodeSetParams(executable: Handle, node: Handle, fill: Opaque) {
+        driver!(cuGraphExecMemsetNodeSetParams(executable, node, fill, context::current()?))
+    }
+
     fn cudaGraphAddMemcpyNode(
         node: Opaque, graph: Handle, after: Opaque, count: usize, copy: In<BoxCopy>,
     ) {
@@ -57,6 +68,13 @@ forward! { context::current;
     fn cudaGraphCreate(graph: Opaque, flags: u32) = cuGraphCreate;
     fn cudaGraphClone(clone: Opaque, graph: Handle) = cuGraphClone;
     fn cudaGraphDestroy(graph: Handle) = cuGraphDestroy;
+    fn cudaGraphDestroyNode(node: Handle) = cuGraphDestroyNode;
+    fn cudaGraphNodeFindInClone(node: Opaque, original: Handle, clone: Handle) = cuGraphNodeFindInClone;
+    fn cudaGraphNodeSetEnabled(executable: Handle, node: Handle, is_enabled: u32) = cuGraphNodeSetEnabled;
+    fn cudaGraphNodeGetEnabled(executable: Handle, node: Handle, out: Opaque) = cuGraphNodeGetEnabled;
+    fn cudaGraphExecHostNodeSetParams(
+        executable: Handle, node: Handle, call: Opaque,
+    ) = cuGraphExecHostNodeSetParams;
     fn cudaGraphAddEmptyNode(
         node: Opaque, graph: Handle, after: Opaque, count: usize,
     ) = cuGraphAddEmptyNode;

@@ -1,17 +1,20 @@
-//! How long the program's threads may be kept waiting so that their streams can join a shared master.
-//!
-//! Streams with a native backlog become guests only if they wait for it to drain, which pays once. A
-//! program that keeps mixing in native work would pay each time, so waiting is rationed.
+//! Rations the time for which the program is kept waiting, for what pays once and might be asked for again and again.
 
 use std::time::{Duration, Instant};
 
 #[derive(Clone, Copy)]
 pub struct BudgetTerms {
-    /// Any wait may take this long: a master needs about that to start.
+    /// Any wait may take this long.
     pub least: Duration,
     pub most: Duration,
     /// Time that must pass for each unit of waiting.
     pub ratio: u32,
+}
+
+impl From<(Duration, Duration, u32)> for BudgetTerms {
+    fn from((least, most, ratio): (Duration, Duration, u32)) -> Self {
+        Self { least, most, ratio }
+    }
 }
 
 pub struct WaitBudget {
@@ -28,6 +31,15 @@ impl WaitBudget {
     pub fn available(&self, now: Instant) -> Duration {
         let debt = self.paid_at.saturating_duration_since(now) / self.terms.ratio;
         self.terms.most.saturating_sub(debt).max(self.terms.least)
+    }
+
+    /// Whether work of any length may begin. It is then owed in full, by [`Self::owe`].
+    pub fn has_credit(&self, now: Instant) -> bool {
+        self.available(now) > self.terms.least
+    }
+
+    pub fn owe(&mut self, time: Duration, now: Instant) {
+        self.paid_at = self.paid_at.max(now) + time * self.terms.ratio;
     }
 
     /// Threads that wait side by side are charged for one full wait at the most.

@@ -1,0 +1,190 @@
+//! The program's executable graphs, followed so that they can be cut.
+//!
+//! Each is copied when it is made, since the program may destroy its source before a higher priority comes.
+//! Its own executable gets every update too, so it can always be launched whole.
+
+mod copy;
+mod cuts;
+mod launch;
+
+use std::mem;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Instant;
+
+use cudarc::driver::sys::CUgraphInstantiate_flags::*;
+use warpshim_common::UnslicedReason::{self, *};
+
+use copy::GraphCopy;
+pub use launch::{launch_whole, may_queue};
+
+use crate::driver::{ExecutableGraph, Graph, Node, NodeUpdate};
+use crate::state::{Context, Flag, Marker, StreamId, Table, Thread, new_table};
+use crate::sync::{Mutex, WaitBudget, rank};
+use crate::tuning::sliced::{COPYING_BUDGET, CUTTING_BUDGET};
+
+/// The atomics guard no data. The program orders its calls on one graph.
+struct FollowedGraphs {
+    all: Table<ExecutableGraph, Arc<SharedGraph>>,
+    /// A kernel may launch a graph that is to follow the whole of its own, which a cut would move.
+    has_device_launches: AtomicBool,
+    /// Until some graph has been launched beside a higher priority, launches need not look here.
+    is_in_use: AtomicBool,
+    copying: Mutex<WaitBudget>,
+    cutting: Mutex<WaitBudget>,
+}
+
+struct SharedGraph {
+    /// Held for as long as a launch's segments are being sent.
+    state: Mutex<FollowedGraph, rank::SlicedGraph>,
+    /// Its last launch was accepted, and it has only nodes that can be cut.
+    is_plain: AtomicBool,
+}
+
+struct FollowedGraph {
+    context: Arc<Context>,
+    /// For its segments.
+    flags: u64,
+    copy: Result<GraphCopy, UnslicedReason>,
+    /// A node stays disabled through an update of the whole graph, which does not say which node that now is.
+    may_have_disabled: bool,
+    /// How often it has been cut since it was last copied.
+    cuttings: u32,
+    /// The next launch is to mark its end, though it goes whole.
+    wants_marker: bool,
+    last_launch: Option<LastLaunch>,
+}
+
+/// Launches of one executable run one after another, whatever their streams. The driver cannot see to that
+/// where one of them went in segments.
+struct LastLaunch {
+    stream: StreamId,
+    end: Marker,
+    was_segmented: bool,
+}
+
+impl Default for FollowedGraphs {
+    fn default() -> Self {
+        let [copying, cutting] = [COPYING_BUDGET, CUTTING_BUDGET]
+            .map(|it| Mutex::new(WaitBudget::new(it.into(), Instant::now())));
+        Self {
+            all: new_table(),
+            has_device_launches: false.into(),
+            is_in_use: false.into(),
+            copying,
+            cutting,
+        }
+    }
+}
+
+impl FollowedGraphs {
+    fn of(thread: &Thread) -> &Self {
+        thread.process.part()
+    }
+
+    fn get(&self, executable: ExecutableGraph) -> Option<Arc<SharedGraph>> {
+        self.all.get(&executable).map(|it| it.clone())
+    }
+}
+
+/// A context's end may take its graphs with it, so ours are destroyed only while it lives.
+impl Drop for FollowedGraph {
+    fn drop(&mut self) {
+        self.replace_copy(Err(UnknownHandle));
+    }
+}
+
+impl FollowedGraph {
+    fn replace_copy(&mut self, new: Result<GraphCopy, UnslicedReason>) {
+        let old = mem::replace(&mut self.copy, new);
+        match self.context.keep_alive() {
+            Some(_alive) => drop(old),
+            None => old.into_iter().for_each(GraphCopy::abandon),
+        }
+        self.cuttings = 0;
+    }
+}
+
+/// `None` if such work has had its share of the time.
+fn paid_from<T>(budget: &Mutex<WaitBudget>, work: impl FnOnce() -> T) -> Option<T> {
+    let began = Instant::now();
+    let is_affordable = budget.lock().has_credit(began);
+    is_affordable.then(work).inspect(|_| budget.lock().owe(began.elapsed(), Instant::now()))
+}
+
+/// After the program has made `executable` of `graph`.
+pub fn instantiated(thread: &Thread, executable: ExecutableGraph, graph: Graph) {
+    let Some(context) = thread.context().filter(|_| thread.process.mode.may_slice()) else {
+        return destroyed(thread, executable);
+    };
+    let (graphs, flags) = (FollowedGraphs::of(thread), executable.flags().unwrap_or(u64::MAX));
+    if flags & CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH as u64 != 0 {
+        graphs.has_device_launches.store(true, Relaxed);
+    }
+    let kept = flags & CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY as u64;
+    let of_no_effect = CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH as u64
+        | CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD as u64;
+    let followed = FollowedGraph {
+        context,
+        flags: kept,
+        copy: if flags & !of_no_effect == kept {
+            GraphCopy::of(graph, true)
+        } else {
+            Err(GraphNodes)
+        },
+        may_have_disabled: false,
+        cuttings: 0,
+        wants_marker: false,
+        last_launch: None,
+    };
+    graphs.all.insert(
+        executable,
+        Arc::new(SharedGraph { state: Mutex::new(followed), is_plain: false.into() }),
+    );
+}
+
+/// After the program has updated `executable` to `graph`. One that does so at every step pays for few copies
+/// while it is not outranked, since it will do so again once it is.
+pub fn updated(thread: &Thread, executable: ExecutableGraph, graph: Graph) {
+    let graphs = FollowedGraphs::of(thread);
+    let Some(followed) = graphs.get(executable) else { return };
+    let mut followed = followed.state.lock();
+    let copy = || GraphCopy::of(graph, false);
+    let new = match followed.copy {
+        Err(GraphNodes | NoCut) => return,
+        _ if followed.may_have_disabled => None,
+        _ if thread.process.has(Flag::Outranked) => Some(copy()),
+        _ => paid_from(&graphs.copying, copy),
+    };
+    followed.replace_copy(new.unwrap_or(Err(Updated)));
+}
+
+/// After the program has updated one node of `executable`.
+pub fn node_updated(thread: &Thread, executable: ExecutableGraph, node: Node, update: &NodeUpdate) {
+    let Some(followed) = FollowedGraphs::of(thread).get(executable) else { return };
+    let mut followed = followed.state.lock();
+    followed.may_have_disabled |= matches!(update, NodeUpdate::Enable(false));
+    if followed.copy.as_mut().is_ok_and(|copy| copy.follow(node, update).is_none()) {
+        followed.replace_copy(Err(Updated));
+    }
+}
+
+pub fn destroyed(thread: &Thread, executable: ExecutableGraph) {
+    FollowedGraphs::of(thread).all.remove(&executable);
+}
+
+pub fn context_ended(thread: &Thread) {
+    let has_ended = |it: &SharedGraph| it.state.try_lock().is_some_and(|it| it.context.has_ended());
+    FollowedGraphs::of(thread).all.retain(|_, it| !has_ended(it));
+}
+
+/// Says whether there were any, which the driver keeps in the GPU's memory too.
+pub fn drop_segments(thread: &Thread) -> bool {
+    let all = Vec::from_iter(FollowedGraphs::of(thread).all.iter().map(|it| it.clone()));
+    let drop_those = |followed: &SharedGraph| {
+        let FollowedGraph { context, copy, .. } = &mut *followed.state.try_lock()?;
+        let _alive = context.keep_alive()?;
+        (!mem::take(&mut copy.as_mut().ok()?.segments).is_empty()).then_some(())
+    };
+    all.iter().filter_map(|it| drop_those(it)).count() > 0
+}
