@@ -15,7 +15,7 @@ from rig.steps import Figure, Step, Trial
 MOST_DELAY_MS, MOST_RATIO, LEAST_KEPT = 0.5, 1.02, 0.95
 # A latency that is no worse than bare may differ from that by this much, from run to run.
 NOISE = 1.05
-ALONE_SECONDS = 1.5
+ALONE_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
@@ -60,17 +60,14 @@ class Pair:
         for job in (server, neighbour):
             job.answer()
 
-    def count(self, request: Request) -> int:
-        return max(int(request.count * self.scale), 2)
-
     def load(self, load: Load) -> None:
         self.neighbour.tell("rest")
         self.neighbour.tell(load.command)
         time.sleep(2 * SETTLE_SECONDS * self.scale)
 
-    def serve(self, request: Request, percentile: int = 99) -> Served:
+    def serve(self, request: Request) -> Served:
         start, before = time.monotonic(), self.neighbour.tell("done")
-        numbers = f"{self.count(request)} {request.pause_microseconds} {percentile}"
+        numbers = f"{max(int(request.count * self.scale), 2)} {request.pause_microseconds} 99"
         latency = self.server.tell(f"requests {request.arguments} {numbers}") / 1000
         return Served(latency, time.monotonic() - start, self.neighbour.tell("done") - before)
 
@@ -85,8 +82,6 @@ class Side:
     """What was measured with warpshim, or without."""
 
     alone_ms: dict[str, float]
-    busy_seconds: dict[str, float]
-    """That each kind of request takes the server in all, when it is alone."""
     rates: dict[str, float]
     """Of each load, while the server is idle."""
     beside: dict[tuple[str, str], Served]
@@ -97,13 +92,10 @@ def measure(trial: Trial, workload: Workload, directory: str | None) -> Side:
         shim = trial.shim(job=priority, priority=priority, dir=directory) if directory else {}
         return stack.enter_context(running(trial, workload.words, shim))
 
-    side = Side({}, {}, {}, {})
+    side = Side({}, {}, {})
     with contextlib.ExitStack() as stack:
         pair = Pair(trial, start("high"), start("normal"))
         for name, request in workload.requests.items():
-            side.busy_seconds[name] = (
-                pair.count(request) * pair.serve(request, 50).milliseconds / 1000
-            )
             side.alone_ms[name] = pair.serve(request).milliseconds
         for neighbour, load in workload.loads.items():
             pair.load(load)
@@ -136,13 +128,11 @@ def report(trial: Trial, workload: Workload, native: Side, shim: Side) -> None:
             latencies = [f"{it.milliseconds:.2f} ms" for it in both]
             figure(f"beside {neighbour}", latencies, target, high.milliseconds <= most)
 
-            left = [it.seconds - native.busy_seconds[name] for it in both]
-            kept = [
-                it.work / native.rates[neighbour] / time
-                for it, time in zip(both, left, strict=True)
-            ]
+            # Bare, the neighbour has all the time that the server leaves.
+            server_seconds = bare.seconds - bare.work / native.rates[neighbour]
+            kept = high.work / native.rates[neighbour] / (high.seconds - server_seconds)
             title = "what that job keeps of the time that is left"
-            figure(title, [f"{it:.1%}" for it in kept], f"{LEAST_KEPT:.0%}", kept[1] >= LEAST_KEPT)
+            figure(title, ["100%", f"{kept:.1%}"], f"{LEAST_KEPT:.0%}", kept >= LEAST_KEPT)
 
 
 def compare(trial: Trial, workload: Workload) -> None:

@@ -34,7 +34,7 @@ fn mps(gpus: &[UsableGpu]) -> Option<Clash> {
     };
     Some((
         format!("{cause}: the master stays off, and jobs take no turns by default"),
-        "Stop it with `echo quit | nvidia-cuda-mps-control`, or keep it for limits alone.",
+        "Stop it with `echo quit | nvidia-cuda-mps-control`, or keep it for limits and priorities alone.",
     ))
 }
 
