@@ -307,9 +307,11 @@ pub mod sliced {
     pub const LONGEST_SLICE: u64 = Window::SLICE;
     /// Work is cut only if it takes longer than this, so that there is a gain to pay for compiling.
     pub const LONG_WORK: u64 = 2 * LONGEST_SLICE;
+    /// What the driver's time slices may add to short work. A run that takes longer was long itself.
+    pub const LONGEST_DISTURBANCE: u64 = 10 * LONG_WORK;
     /// A slice of less than a wave may take this part of the time of one twice its size.
     pub const MOST_TIME_OF_HALF: f64 = 0.6;
-    /// Of one graph. They all fit the driver's queue, in case they must go at once behind work that waits.
+    /// Of one graph whose nodes are even. Twice as many fit the driver's queue, in case they must go at once.
     pub const MOST_SEGMENTS: u64 = 200;
     /// Each narrows down where a graph's time goes, and takes about as long as instantiating it.
     pub const MOST_CUTTINGS: u32 = 8;
@@ -319,7 +321,7 @@ pub mod sliced {
     pub const IDLE_TIMEOUT: Duration = millis(250);
     /// How long it waits for other threads' calls to end. Those that queue work take microseconds.
     pub const CALLS_TIMEOUT: Duration = millis(2);
-    /// The time that copies of updated graphs may take at once, and then one part in so many of all time.
+    /// The time that keeping copies up with updates may take at once, and then one part in so many of all time.
     pub const COPYING_BUDGET: (Duration, Duration, u32) = (Duration::ZERO, millis(50), 500);
     /// The same for cutting graphs, which only an outranked job does.
     pub const CUTTING_BUDGET: (Duration, Duration, u32) = (Duration::ZERO, seconds(5), 20);

@@ -33,7 +33,7 @@ fn mps(gpus: &[UsableGpu]) -> Option<Clash> {
         Mps::Possible(pipe) => format!("{} exists, so MPS may be running", pipe.display()),
     };
     Some((
-        format!("{cause}: the master stays off, and jobs take no turns by default"),
+        format!("{cause}: the master stays off, and jobs of equal priority take no turns"),
         "Stop it with `echo quit | nvidia-cuda-mps-control`, or keep it for limits and priorities alone.",
     ))
 }

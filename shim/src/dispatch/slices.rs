@@ -1,8 +1,8 @@
 //! Long work beside a job of higher priority: the slicer cuts it, and the job's turns release the parts.
 
 use crate::driver::Status;
-use crate::exec::direct;
 use crate::exec::sliced::{self, Pacer, Slicer};
+use crate::exec::{direct, split};
 use crate::memory::swap;
 use crate::share::{Outranked, TurnGrant};
 use crate::state::{Flag, Op, Thread};
@@ -24,7 +24,11 @@ impl Pacer for TurnPacer<'_> {
     }
 
     fn time_of(&self, op: &Op) -> Option<u64> {
-        self.turns.time_of(op)
+        self.turns.times_of(op).map(|it| *it.start())
+    }
+
+    fn longest_time_of(&self, op: &Op) -> Option<u64> {
+        self.turns.times_of(op).map(|it| *it.end())
     }
 
     fn forget(&self, op: &Op) {
@@ -33,6 +37,9 @@ impl Pacer for TurnPacer<'_> {
 
     fn send(&self, op: &Op, call: &dyn Fn() -> Status) -> Status {
         swap::bring_back(self.thread);
+        if matches!(op, Op::Graph { .. }) {
+            split::before_graph(self.thread);
+        }
         let mut grant = TurnGrant::new(self.thread, op);
         let status = direct::submit(self.thread, op, &mut grant, call);
         grant.release(false);

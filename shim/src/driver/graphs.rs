@@ -81,6 +81,16 @@ impl Node {
         fetch(|kind| unsafe { raw::cuGraphNodeGetType(self, kind) })
     }
 
+    /// Whether kernels may change its parameters. Other kinds of node and drivers before 12.4 refuse the question.
+    pub fn is_device_updatable(self) -> bool {
+        const DEVICE_UPDATABLE_KERNEL_NODE: c_uint = 13;
+        // SAFETY: the handle is valid, and it writes one `CUlaunchAttributeValue`.
+        fetch(|it| unsafe {
+            raw::cuGraphKernelNodeGetAttribute(self, DEVICE_UPDATABLE_KERNEL_NODE, it)
+        })
+        .is_ok_and(|value| value[0] as u32 != 0)
+    }
+
     /// The `CUfunction` and the `CUkernel` that it launches, each of which may be null. `None` unless it is a
     /// kernel, a copy, a fill, a host function or empty.
     pub fn plain_kernels(self) -> Option<[Function; 2]> {
@@ -143,9 +153,9 @@ impl ExecutableGraph {
         unsafe { raw::cuGraphExecDestroy(self) }
     }
 
-    /// Gives the graph's allocations their memory, as a launch in `stream` would.
+    /// Takes the memory that a launch in `stream` would, for the graph and for its allocations.
     pub fn upload(self, stream: RawStream) -> Result<()> {
-        // SAFETY: the program is about to launch the one in the other.
+        // SAFETY: the one is about to be launched in the other.
         unsafe { raw::cuGraphUpload(self, stream) }
     }
 }

@@ -115,6 +115,7 @@ functions! {
     fn cuGraphUpload(graph: ExecutableGraph, stream: RawStream);
     fn cuGraphGetNodes(graph: Graph, nodes: *mut Node, count: *mut usize);
     fn cuGraphGetEdges(graph: Graph, from: *mut Node, to: *mut Node, count: *mut usize);
+    fn cuGraphKernelNodeGetAttribute(node: Node, attribute: c_uint, value: *mut [u64; 8]);
     fn cuGraphNodeGetType(node: Node, kind: *mut c_uint);
     fn cuGraphMemAllocNodeGetParams(node: Node, parameters: *mut CUDA_MEM_ALLOC_NODE_PARAMS);
     fn cuGraphMemFreeNodeGetParams(node: Node, address: *mut u64);

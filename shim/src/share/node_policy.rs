@@ -16,6 +16,8 @@ pub(super) struct PolicyWatch(Mutex<Option<PolicyReading>>);
 struct PolicyReading {
     stamp: Stamp,
     bounds: Bounds,
+    /// The bounds come from a good file.
+    is_from_good: bool,
     /// A later state of the file, and when that was first seen.
     change: Option<(Stamp, u64)>,
 }
@@ -31,9 +33,14 @@ pub fn bounds() -> Bounds {
         }
     }
     // Looking up a name may load a library, so no lock is held.
-    let (policy, bad) = NodePolicy::of(job::directory());
-    let bounds = policy.own_bounds();
-    let before = watch.lock().replace(PolicyReading { stamp, bounds, change: None });
+    let (policy, mut bad) = NodePolicy::of(job::directory());
+    let mut bounds = policy.own_bounds();
+    if let (Some(bad), Some(known)) = (bad.as_mut().filter(|it| !it.has_copy), *watch.lock()) {
+        // The copy is gone, or could not be written.
+        (bounds, bad.has_copy) = (known.bounds, known.is_from_good);
+    }
+    let is_from_good = bad.as_ref().map_or(stamp.exists(), |it| it.has_copy);
+    let before = watch.lock().replace(PolicyReading { stamp, bounds, is_from_good, change: None });
     if let Some(bad) = bad.filter(|_| before.is_none_or(|it| it.stamp != stamp)) {
         warn!("{}", printable(&bad.to_string()));
     }

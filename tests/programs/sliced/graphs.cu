@@ -203,6 +203,27 @@ CASE(a_graph_that_records_an_event_goes_whole, whole("graph-nodes")) {
     verify("word", chain.word.read(), {chain.wanted});
 }
 
+CASE(a_graph_that_kernels_may_update_goes_whole, whole("graph-nodes")) {
+    Chain chain;
+    cudaLaunchAttributeValue value{};
+    value.deviceUpdatableKernelNode.deviceUpdatable = 1;
+    OK(cudaGraphExecDestroy(chain.executable));
+    OK(cudaGraphKernelNodeSetAttribute(chain.nodes[3], cudaLaunchAttributeDeviceUpdatableKernelNode, &value));
+    OK(cudaGraphInstantiate(&chain.executable, chain.graph));
+    chain.launch(nullptr);
+    chain.check();
+}
+
+CASE(a_graph_that_was_short_once_is_cut_again, segmented(2 * ROUNDS + 1)) {
+    Chain chain;
+    chain.launch(nullptr);
+    for (const bool is_enabled : {false, true}) {
+        for (unsigned at = 0; at < NODES; at++) chain.enable(at, is_enabled);
+        chain.launch(nullptr, is_enabled ? 4 * ROUNDS : 1);
+        chain.check();
+    }
+}
+
 CASE(branches_that_never_meet_go_whole, whole("no-cut")) {
     Chain chain;
     cudaGraphNode_t aside;

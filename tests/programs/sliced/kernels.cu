@@ -4,8 +4,8 @@
 
 #include "work.h"
 
-// An SM holds 32 blocks of one warp, so this is twenty waves.
-static unsigned many_blocks() { return sm_count() * 32 * 20; }
+// An SM holds 32 blocks of one warp, so this is eight waves.
+static unsigned many_blocks() { return sm_count() * 32 * 8; }
 constexpr unsigned BLOCK_MICROSECONDS = 200;
 
 static Expectation sliced() { return outranked().at_least("launches.sliced", 1).at_least("launches.slices", 3); }
@@ -159,6 +159,13 @@ __global__ void stay(unsigned microseconds) { linger(microseconds); }
 CASE(a_kernel_of_one_block_goes_whole, whole("few-blocks")) {
     for (unsigned round = 0; round < ROUNDS; round++) stay<<<1, 1>>>(5000);
     OK(cudaDeviceSynchronize());
+}
+
+CASE(a_kernel_that_is_short_and_long_by_turns_is_reported, whole("uneven")) {
+    for (unsigned round = 0; round < 4 * ROUNDS; round++) {
+        stay<<<1, 1>>>(round % 2 * 20000);
+        OK(cudaDeviceSynchronize());
+    }
 }
 
 CASE(a_single_wave_is_soon_left_whole,

@@ -89,6 +89,20 @@ fn a_change_reaches_running_jobs_and_a_bad_one_changes_nothing() {
 }
 
 #[test]
+fn a_running_job_keeps_its_ceilings_when_the_copy_is_lost_too() {
+    let machine = Machine::new(&[]);
+    write_policy(&machine, "* max compute-limit 50%");
+    let mut running = Worker::of_job(&machine, "running", &[]);
+    let copy = machine.directory().join("policy.last-good");
+    fs::remove_file(&copy).and_then(|()| fs::create_dir(&copy)).unwrap();
+    write_policy(&machine, "* max wieght 2");
+    running.0.wait_until("it is told", || running.0.stderr().contains("line 1").then_some(()));
+    running.tell("request 1 1");
+    assert_eq!(terms(&machine, "running").compute_limit, Some(0.5));
+    assert!(only_complaint(running).ends_with("the last good policy holds"));
+}
+
+#[test]
 fn a_job_cannot_leave_the_turns_to_escape_a_ceiling() {
     let machine = Machine::new(&[]);
     write_policy(&machine, "* max priority low\nnobody-of-this-name max weight 1");

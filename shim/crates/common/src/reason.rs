@@ -203,6 +203,7 @@ reasons! {
     UnslicedReason {
         // The launch.
         Unmeasured = "unmeasured": "it had not been timed beside the higher priority, and may have been short",
+        Uneven = "uneven": "its last runs were short and long by turns, so no size of part would fit it",
         FewBlocks = "few-blocks": "the GPU runs all the kernel's blocks at once, and fewer would end no sooner",
         Invalid = "invalid": "the driver may refuse the launch, or has refused a part of it",
         LaunchAttributes = "launch-attributes": "a cooperative, cluster or dependent launch, or one with other attributes",
@@ -214,8 +215,8 @@ reasons! {
 
         // The graph.
         NoCut = "no-cut": "the graph has one node, or branches that never meet",
-        GraphNodes = "graph-nodes": "the graph has more than kernels, copies, fills and host functions, or NCCL's kernels, or the program launches graphs from kernels",
-        Updated = "updated": "the graph is updated too often to be cut each time, or both as a whole and node by node",
+        GraphNodes = "graph-nodes": "the graph has more than kernels, copies, fills and host functions, or NCCL's kernels, or kernels may launch graphs or update its nodes",
+        Updated = "updated": "following updates or cutting graphs has had its share of the time, or the graph is updated both as a whole and node by node",
 
         // The kernel's code.
         NoPtx = "no-ptx": "the kernel comes without PTX that is known to give its machine code",

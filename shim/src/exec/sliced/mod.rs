@@ -21,7 +21,7 @@ use crate::driver::Status;
 use crate::state::{Context, Executor, Op, StreamId, Table, Thread, new_table};
 use crate::sync::{Backoff, Mutex};
 use crate::tuning::master::LONGEST_STOP;
-use crate::tuning::sliced::{IDLE_TIMEOUT, LONG_WORK};
+use crate::tuning::sliced::{IDLE_TIMEOUT, LONG_WORK, LONGEST_DISTURBANCE};
 
 /// An outranked job's turns in one stream, as slices need them.
 pub trait Pacer {
@@ -30,6 +30,8 @@ pub trait Pacer {
     fn await_room(&self) -> bool;
     /// In nanoseconds, if it has been measured.
     fn time_of(&self, op: &Op) -> Option<u64>;
+    /// The longest of its last few runs, disturbed or not.
+    fn longest_time_of(&self, op: &Op) -> Option<u64>;
     /// For an operation whose handle now means other work.
     fn forget(&self, op: &Op);
     /// Makes the call in the job's turn.
@@ -67,7 +69,13 @@ impl Slicer {
     /// Gives the status of work that went in parts, or else has queued none of it.
     pub fn submit(thread: &Thread, op: &Op, pacer: &dyn Pacer) -> Option<Status> {
         let mode = &thread.process.mode;
-        (may_be_long(op, pacer) && mode.sees_all_work() && !mode.is_watched()).then_some(())?;
+        (mode.sees_all_work() && !mode.is_watched()).then_some(())?;
+        if !may_be_long(op, pacer) {
+            if pacer.longest_time_of(op).is_some_and(|it| it > LONGEST_DISTURBANCE) {
+                thread.counters.unsliced(UnslicedReason::Uneven).count();
+            }
+            return None;
+        }
         // It compiles and sleeps, where a cancellation would unwind through the library.
         let outcome = without_cancellation(|| {
             let slicing = Slicing::new(thread, op, pacer).ok_or(UnslicedReason::UnknownHandle)?;

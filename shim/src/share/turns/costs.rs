@@ -2,6 +2,7 @@
 //! in flight. What a job is charged is the time that passed.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use super::Work;
 use crate::tuning::share::costs::*;
@@ -65,9 +66,10 @@ impl Costs {
         }
     }
 
-    /// Its time without the disturbances that other jobs and a slow host add now and then.
-    pub fn undisturbed(&self, work: &Work) -> Option<u64> {
-        self.0.get(&work.key)?.recent.into_iter().flatten().min()
+    /// Its last times. The least is without the disturbances that other jobs and a slow host add now and then.
+    pub fn recent(&self, work: &Work) -> Option<RangeInclusive<u64>> {
+        let times = self.0.get(&work.key)?.recent.into_iter().flatten();
+        Some(times.clone().min()?..=times.max()?)
     }
 
     pub fn forget(&mut self, work: &Work) {

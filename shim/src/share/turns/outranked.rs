@@ -1,5 +1,6 @@
 //! One stream's turns beside a job of higher priority, as work that goes in parts needs them.
 
+use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering::Relaxed;
 
 use warpshim_ledger::now;
@@ -32,9 +33,9 @@ impl Outranked {
         })
     }
 
-    pub fn time_of(&self, op: &Op) -> Option<u64> {
+    pub fn times_of(&self, op: &Op) -> Option<RangeInclusive<u64>> {
         let work = work_of(op)?;
-        self.gpu.turns.turn.lock().in_flight.costs.undisturbed(&work)
+        self.gpu.turns.turn.lock().in_flight.costs.recent(&work)
     }
 
     pub fn forget(&self, op: &Op) {

@@ -10,6 +10,7 @@ use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use warpshim_common::output_file;
 
@@ -20,6 +21,8 @@ pub const FILE_NAME: &str = "policy.conf";
 pub(crate) const COPY_NAME: &str = "policy.last-good";
 /// Room for some thirty thousand rules.
 const MOST_BYTES: u64 = 1 << 20;
+/// An editor may rename the file away before it writes the new one, which may be bad.
+const LONGEST_REPLACING: Duration = Duration::from_millis(250);
 
 #[derive(Debug, thiserror::Error)]
 enum Flaw {
@@ -39,7 +42,8 @@ enum Flaw {
 pub struct BadPolicy {
     path: PathBuf,
     flaw: Flaw,
-    has_copy: bool,
+    /// Whether a good policy holds meanwhile.
+    pub has_copy: bool,
 }
 
 /// Changes whenever the file does. `None` while there is none.
@@ -50,6 +54,10 @@ impl Stamp {
     pub fn of(directory: &Path) -> Self {
         let stamp = |it: Metadata| [it.ino() as i64, it.len() as i64, it.ctime(), it.ctime_nsec()];
         Self(fs::metadata(directory.join(FILE_NAME)).ok().map(stamp))
+    }
+
+    pub fn exists(self) -> bool {
+        self.0.is_some()
     }
 }
 
@@ -64,7 +72,11 @@ impl NodePolicy {
                 (policy, None)
             }
             Err(_) if fs::symlink_metadata(&path).is_err() => {
-                let _ = fs::remove_file(copy);
+                let age =
+                    fs::metadata(directory).and_then(|it| it.modified()).map(|it| it.elapsed());
+                if age.is_ok_and(|it| it.is_ok_and(|it| it > LONGEST_REPLACING)) {
+                    let _ = fs::remove_file(copy);
+                }
                 (Self::default(), None)
             }
             Err(flaw) => {

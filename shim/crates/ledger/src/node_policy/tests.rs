@@ -1,3 +1,5 @@
+use std::time::SystemTime;
+
 use tempfile::TempDir;
 use warpshim_common::{Priority, Settings};
 
@@ -101,18 +103,29 @@ fn a_bad_line_is_named_with_its_cause() {
 fn the_last_good_file_holds_until_a_good_one_or_none_takes_its_place() {
     let directory = TempDir::new().unwrap();
     let path = directory.path().join(FILE_NAME);
-    let most_weight = |text: Option<&str>| {
-        text.map_or_else(|| fs::remove_file(&path), |it| fs::write(&path, it)).unwrap();
+    let most_weight = |text: &str| {
+        fs::write(&path, text).unwrap();
         let (policy, bad) = NodePolicy::of(directory.path());
         (policy.terms_for(|_| true).1.weight, bad.map(|it| it.to_string()).unwrap_or_default())
     };
-    let (weight, message) = most_weight(Some("* max weight two"));
+    let (weight, message) = most_weight("* max weight two");
     assert!(
         weight.is_none() && message.contains("line 1: weight is") && message.contains("no policy")
     );
-    assert_eq!(most_weight(Some("* max weight 2")), (Some(2.0), String::new()));
-    let (weight, message) = most_weight(Some("* max weight 3\n* max"));
+    assert_eq!(most_weight("* max weight 2"), (Some(2.0), String::new()));
+    let (weight, message) = most_weight("* max weight 3\n* max");
     assert!(weight == Some(2.0) && message.contains("line 2") && message.contains("last good"));
-    assert_eq!(most_weight(None), (None, String::new()));
-    assert_eq!(most_weight(Some("?")).0, None);
+    let set_changed = |at| File::open(&directory).unwrap().set_modified(at).unwrap();
+    let is_absent = || matches!(NodePolicy::of(directory.path()), (it, None) if it.terms_for(|_| true).1.weight.is_none());
+
+    // An editor has just renamed it away.
+    fs::remove_file(&path).unwrap();
+    set_changed(SystemTime::now() + Duration::from_secs(60));
+    assert!(is_absent());
+    assert_eq!(most_weight("?").0, Some(2.0));
+
+    fs::remove_file(&path).unwrap();
+    set_changed(SystemTime::UNIX_EPOCH);
+    assert!(is_absent());
+    assert_eq!(most_weight("?").0, None);
 }

@@ -8,7 +8,7 @@ use std::ops::Range;
 use warpshim_common::UnslicedReason::{self, *};
 
 use super::cuts::NodeOrder;
-use crate::driver::{self, ExecutableGraph, Function, Graph, Node, NodeUpdate};
+use crate::driver::{self, ExecutableGraph, Function, Graph, Node, NodeUpdate, RawStream};
 use crate::state::code::is_nccl_kernel;
 use crate::state::process;
 
@@ -64,6 +64,10 @@ impl Segment {
 
 impl GraphCopy {
     pub fn of(graph: Graph, is_of_original: bool) -> Result<Self, UnslicedReason> {
+        // A kernel's update would reach only the program's executable, and a clone may not say so.
+        if graph.nodes().or(Err(GraphNodes))?.into_iter().any(Node::is_device_updatable) {
+            return Err(GraphNodes);
+        }
         let graph = OwnGraph(graph.duplicate().or(Err(GraphNodes))?);
         Ok(Self {
             graph,
@@ -105,12 +109,14 @@ impl GraphCopy {
     }
 
     /// Replaces the segments. The context is idle, and `cuts` are among those of [`Self::order`].
-    pub fn cut(&mut self, cuts: &[usize], flags: u64) -> driver::Result<()> {
+    pub fn cut(&mut self, cuts: &[usize], flags: u64, stream: RawStream) -> driver::Result<()> {
         self.segments.clear();
         let nodes = self.layout.as_ref().map_or(&[][..], |it| &it.nodes);
         let whole = GraphPart::cloned(self.graph.0, nodes, 0)?;
         let mut segments = Vec::new();
         whole.cut(cuts, flags, &mut segments)?;
+        // A segment that took its memory only when launched could fail with the graph half run.
+        segments.iter().try_for_each(|it| it.executable().upload(stream))?;
         self.segments = segments;
         let mut disabled = self.disabled.iter().filter_map(|&node| self.in_segment(node));
         let result = disabled

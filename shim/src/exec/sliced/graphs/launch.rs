@@ -29,16 +29,16 @@ impl Slicing<'_> {
         can_be_cut?;
         // A launch that has no marker cannot be waited for.
         followed.last_launch.as_ref().ok_or(Unmeasured)?;
-        self.fit_segments(followed, time)?;
+        self.fit_segments(followed, graph, time)?;
 
         let _exclusion = self.exclude_others()?;
         let (Ok(copy), Some(last)) = (&followed.copy, &mut followed.last_launch) else {
             return Err(None);
         };
-        let status = self.send_segments(&copy.segments, last);
+        let status = self.send_segments(&copy.segments, last)?;
         followed.wants_marker = false;
         self.thread.counters.slices.graphs.count();
-        Ok(status.err().unwrap_or(SUCCESS))
+        Ok(status)
     }
 
     fn op_of(&self, graph: ExecutableGraph) -> Op<'static> {
@@ -56,7 +56,12 @@ impl Slicing<'_> {
 
     /// Cuts the graph, which takes `time` whole, or cuts it again if a segment has proved too long. Each
     /// node is taken to have an equal part in its segment's time.
-    fn fit_segments(&self, followed: &mut FollowedGraph, time: u64) -> Result<(), Whole> {
+    fn fit_segments(
+        &self,
+        followed: &mut FollowedGraph,
+        graph: ExecutableGraph,
+        time: u64,
+    ) -> Result<(), Whole> {
         let copy = followed.copy.as_mut().map_err(|it| *it)?;
         let measure = |it: &Segment| {
             Some((it.positions.clone(), self.pacer.time_of(&self.op_of(it.executable()))?))
@@ -68,29 +73,44 @@ impl Slicing<'_> {
         parts.extend(is_first.then_some((0..order.nodes.len(), time)));
 
         let total: u64 = parts.iter().map(|it| it.1).sum();
-        (total > LONG_WORK).then_some(()).ok_or(None)?;
+        if total <= LONG_WORK {
+            // Either time may be out of date, and that of segments which are not sent would stay so.
+            let executables = copy.segments.iter().map(Segment::executable).chain([graph]);
+            executables.for_each(|it| self.pacer.forget(&self.op_of(it)));
+            return Err(None);
+        }
         let longest = LONGEST_SLICE.max(total / MOST_SEGMENTS);
         let is_too_long = parts
             .iter()
             .any(|(it, time)| *time > longest * 3 / 2 && order.can_cut_within(it.start, it.end));
-        if !is_first && (!is_too_long || followed.cuttings >= MOST_CUTTINGS) {
+        let is_spent = followed.cuttings >= MOST_CUTTINGS;
+        if is_first && is_spent {
+            return Err(Some(Invalid));
+        } else if !is_first && (is_spent || !is_too_long) {
             return Ok(());
         }
         let times =
             parts.iter().flat_map(|(it, time)| iter::repeat_n(time / it.len() as u64, it.len()));
         let cuts = order.choose(&Vec::from_iter(times), longest);
 
-        let cut = || self.when_idle(|| copy.cut(&cuts, followed.flags));
+        let cut = || self.when_idle(|| copy.cut(&cuts, followed.flags, self.stream.handle));
         match paid_from(&FollowedGraphs::of(self.thread).cutting, cut).unwrap_or(Err(Updated)) {
-            Ok(Ok(())) => followed.cuttings += 1,
-            Ok(Err(_)) => return Err(Some(Invalid)),
+            Ok(outcome) => {
+                followed.cuttings += 1;
+                outcome.or(Err(Invalid))?;
+            }
             Err(reason) => return if is_first { Err(Some(reason)) } else { Ok(()) },
         }
         copy.segments.iter().for_each(|it| self.pacer.forget(&self.op_of(it.executable())));
         Ok(())
     }
 
-    fn send_segments(&self, segments: &[Segment], last: &mut LastLaunch) -> Result<(), Status> {
+    /// If the driver refuses the first segment, the program's own call is left to say why.
+    fn send_segments(
+        &self,
+        segments: &[Segment],
+        last: &mut LastLaunch,
+    ) -> Result<Status, UnslicedReason> {
         let (stream, end) = (self.stream.handle, &last.end);
         for (at, executable) in segments.iter().map(Segment::executable).enumerate() {
             let send = || {
@@ -106,11 +126,12 @@ impl Slicing<'_> {
                 .send(&self.op_of(executable), &|| reclaiming(None, || 0, || status_of(send())))
             {
                 SUCCESS => {}
-                failure => return Err(failure),
+                _ if at == 0 => return Err(Invalid),
+                failure => return Ok(failure),
             }
         }
         (last.stream, last.was_segmented) = (self.stream, true);
-        Ok(())
+        Ok(SUCCESS)
     }
 }
 

@@ -48,7 +48,7 @@ struct FollowedGraph {
     copy: Result<GraphCopy, UnslicedReason>,
     /// A node stays disabled through an update of the whole graph, which does not say which node that now is.
     may_have_disabled: bool,
-    /// How often it has been cut since it was last copied.
+    /// How often it has been cut, or that has been tried, since it was last copied.
     cuttings: u32,
     /// The next launch is to mark its end, though it goes whole.
     wants_marker: bool,
@@ -80,6 +80,15 @@ impl Default for FollowedGraphs {
 impl FollowedGraphs {
     fn of(thread: &Thread) -> &Self {
         thread.process.part()
+    }
+
+    /// Keeps a copy up with the program. `None` if no higher priority is there, and that has had its share of the time.
+    fn keep_up<T>(thread: &Thread, work: impl FnOnce() -> T) -> Option<T> {
+        if thread.process.has(Flag::Outranked) {
+            Some(work())
+        } else {
+            paid_from(&Self::of(thread).copying, work)
+        }
     }
 
     fn get(&self, executable: ExecutableGraph) -> Option<Arc<SharedGraph>> {
@@ -146,15 +155,12 @@ pub fn instantiated(thread: &Thread, executable: ExecutableGraph, graph: Graph) 
 /// After the program has updated `executable` to `graph`. One that does so at every step pays for few copies
 /// while it is not outranked, since it will do so again once it is.
 pub fn updated(thread: &Thread, executable: ExecutableGraph, graph: Graph) {
-    let graphs = FollowedGraphs::of(thread);
-    let Some(followed) = graphs.get(executable) else { return };
+    let Some(followed) = FollowedGraphs::of(thread).get(executable) else { return };
     let mut followed = followed.state.lock();
-    let copy = || GraphCopy::of(graph, false);
     let new = match followed.copy {
         Err(GraphNodes | NoCut) => return,
         _ if followed.may_have_disabled => None,
-        _ if thread.process.has(Flag::Outranked) => Some(copy()),
-        _ => paid_from(&graphs.copying, copy),
+        _ => FollowedGraphs::keep_up(thread, || GraphCopy::of(graph, false)),
     };
     followed.replace_copy(new.unwrap_or(Err(Updated)));
 }
@@ -164,7 +170,9 @@ pub fn node_updated(thread: &Thread, executable: ExecutableGraph, node: Node, up
     let Some(followed) = FollowedGraphs::of(thread).get(executable) else { return };
     let mut followed = followed.state.lock();
     followed.may_have_disabled |= matches!(update, NodeUpdate::Enable(false));
-    if followed.copy.as_mut().is_ok_and(|copy| copy.follow(node, update).is_none()) {
+    let follow =
+        |copy: &mut GraphCopy| FollowedGraphs::keep_up(thread, || copy.follow(node, update))?;
+    if followed.copy.as_mut().is_ok_and(|copy| follow(copy).is_none()) {
         followed.replace_copy(Err(Updated));
     }
 }

@@ -34,7 +34,28 @@ fn fill(driver: &mut Driver, fill: In<Memset>) -> Result<Action> {
     Ok(Action::Work(fill_work(driver, fill.get()?)?.0))
 }
 
+/// Of a kernel node's attributes there is only that one, which no kernel here can act on.
+fn device_updatable(driver: &mut Driver, node: Handle, attribute: u32) -> Result<&mut bool> {
+    const DEVICE_UPDATABLE_KERNEL_NODE: u32 = 13;
+    let node = driver.node(node)?;
+    require(matches!(node.action, Action::Work(Work::Kernel(_))))?;
+    if attribute != DEVICE_UPDATABLE_KERNEL_NODE {
+        return Err(unsupported(format_args!("kernel node attribute {attribute}")));
+    }
+    Ok(&mut node.is_device_updatable)
+}
+
 api! {
+    fn cuGraphKernelNodeGetAttribute(node: Handle, attribute: u32, value: Out<i32>) {
+        value.set((*device_updatable(&mut driver()?, node, attribute)?).into())
+    }
+
+    fn cuGraphKernelNodeSetAttribute(node: Handle, attribute: u32, value: In<i32>) {
+        let mut driver = driver()?;
+        let is_updatable = device_updatable(&mut driver, node, attribute)?;
+        require(value.get()? == 1).map(|()| *is_updatable = true)
+    }
+
     fn cuGraphKernelNodeGetParams_v2(node: Handle, out: Out<KernelNode>) {
         let mut driver = driver()?;
         let Action::Work(Work::Kernel(grid)) = driver.node(node)?.action.clone() else {

@@ -29,6 +29,8 @@ pub struct Node {
     original: Option<u64>,
     /// What the answer to a question about its kernel points to.
     pub argument_list: Vec<usize>,
+    /// Nothing says that a clone keeps this, so none does.
+    pub is_device_updatable: bool,
 }
 
 #[derive(Clone)]
@@ -84,8 +86,15 @@ impl State {
 
     pub fn add_node(&mut self, graph: Handle, action: Action, after: Vec<Handle>) -> Handle {
         let (id, argument_list) = (self.new_id(), Vec::new());
-        let node =
-            self.nodes.insert(Node { graph, action, after, id, original: None, argument_list });
+        let node = self.nodes.insert(Node {
+            graph,
+            action,
+            after,
+            id,
+            original: None,
+            argument_list,
+            is_device_updatable: false,
+        });
         self.graphs[graph].nodes.push(node);
         node
     }
@@ -117,6 +126,7 @@ impl State {
             matches!(self.nodes[it].action, Action::Work(Work::Allocate(_) | Work::Free(_)))
         };
         require(!self.graphs[graph].nodes.iter().any(takes_memory))?;
+        require(!self.nodes[node].is_device_updatable)?;
         self.graphs[graph].nodes.retain(|&it| it != node);
         for other in self.graphs[graph].nodes.clone() {
             self.nodes[other].after.retain(|&it| it != node);

@@ -113,6 +113,9 @@ forward! { context::current;
     fn cudaGraphGetEdges(
         graph: Handle, from: Opaque, to: Opaque, edges: Opaque, count: Opaque,
     ) = cuGraphGetEdges;
+    fn cudaGraphKernelNodeSetAttribute(
+        node: Handle, attribute: u32, value: Opaque,
+    ) = cuGraphKernelNodeSetAttribute;
     fn cudaGraphNodeGetType(node: Handle, kind: Opaque) = cuGraphNodeGetType;
     fn cudaGraphInstantiate(
         executable: Opaque, graph: Handle, flags: u64,
