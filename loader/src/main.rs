@@ -43,6 +43,10 @@ enum Command {
     Usage(monitor::usage::UsageArguments),
     /// Change a running job's weight, priority or limits
     Set(monitor::set::SetArguments),
+    /// Take a job off its GPUs, with its memory on the host, until it is resumed
+    Suspend(monitor::suspend::SuspendArguments),
+    /// Bring a suspended job back, on its GPU or on another
+    Resume(monitor::suspend::ResumeArguments),
     /// Print or serve Prometheus metrics
     Metrics(monitor::metrics::MetricsArguments),
     /// Make the directory through which the users of a group share the GPUs
@@ -74,6 +78,8 @@ fn main() -> ExitCode {
         Command::Status(arguments) => conclude(monitor::status::status(&arguments)),
         Command::Usage(arguments) => conclude(monitor::usage::usage(&arguments)),
         Command::Set(arguments) => monitor::set::set(&arguments),
+        Command::Suspend(arguments) => conclude(monitor::suspend::suspend(&arguments)),
+        Command::Resume(arguments) => conclude(monitor::suspend::resume(&arguments)),
         Command::Metrics(arguments) => conclude(monitor::metrics::metrics(&arguments)),
         Command::Init(arguments) => conclude(monitor::init::init(&arguments)),
         Command::Plan(arguments) => conclude(plan::plan(&arguments)),

@@ -14,6 +14,7 @@ mod ops;
 pub mod queue;
 mod repeats;
 mod slices;
+pub mod suspension;
 mod wait;
 
 pub use careful::{before_queueing, carefully, carefully_in_context, enter, leave};

@@ -25,6 +25,9 @@ pub mod backoff {
     /// From here on it sleeps, since a late wake-up is 1% of the wait at most.
     pub const SLEEP_AFTER: Duration = millis(10);
     pub const NAP: Duration = micros(100);
+    /// Later a nap is one part in so many of the wait, since a suspended process may wait for hours.
+    pub const NAPS: u32 = 10_000;
+    pub const LONGEST_NAP: Duration = millis(10);
     /// The rests after waits in vain, in multiples of the wait. They end up costing 0.2% of the time.
     pub const FIRST_REST: u32 = 8;
     pub const LONGEST_REST: u32 = 512;
@@ -355,6 +358,11 @@ pub mod memory {
     /// A GPU above the first size keeps at least the second: what a job needs to create a context.
     pub const LARGE_GPU_BYTES: u64 = 4 << 30;
     pub const CONTEXT_BYTES: u64 = 512 << 20;
+    /// How often an allocation is planned again because another process of the job was quicker.
+    pub const MOST_LOST_RACES: u32 = 64;
+    /// How often a process with spilled memory looks for room at home, and how long it then holds calls back.
+    pub const HOMING_POLL: Duration = millis(200);
+    pub const HOMING_DRAIN_TIMEOUT: Duration = millis(250);
     /// Fewer and larger chunks cost fewer calls, and smaller ones let a swap move less.
     pub const CHUNKS_PER_GPU: u64 = 64;
     pub const LARGEST_CHUNK_BYTES: u64 = 64 << 20;
@@ -378,6 +386,32 @@ pub mod memory {
     pub const IPC_TIMEOUT: Duration = seconds(60);
     /// The pause after an importer could not be accepted, as when descriptors have run out for a moment.
     pub const IPC_ACCEPT_PAUSE: Duration = millis(100);
+}
+
+pub mod suspension {
+    use warpshim_ledger::{MILLISECOND, SECOND};
+
+    use super::*;
+
+    /// How often the keeper looks by itself, in nanoseconds like the next three. Commands and calls wake it.
+    pub const KEEPER_POLL: u64 = 200 * MILLISECOND;
+    /// How often a process in the line for memory looks. Nothing tells it that an outsider has freed some.
+    pub const LINE_POLL: u64 = 20 * MILLISECOND;
+    pub const VOTE_POLL: u64 = MILLISECOND;
+    /// How long a process that could not give way is not asked again.
+    pub const YIELD_REST: u64 = 10 * SECOND;
+    /// The driver's own lock finds the process at rest, and waits only for a compiler or a query.
+    pub const LOCK_TIMEOUT: Duration = seconds(5);
+    /// An idle process has no work left, but for a master that has yet to close.
+    pub const IDLE_DRAIN_TIMEOUT: Duration = millis(10);
+    /// How long a higher priority waits for a lower one to leave: twice what 141 GB take at 5 GB/s.
+    pub const YIELD_TIMEOUT: Duration = seconds(60);
+    /// NVML may take seconds to start, and then answers in microseconds.
+    pub const FIRST_NVML_TIMEOUT: Duration = seconds(20);
+    pub const NVML_TIMEOUT: Duration = seconds(2);
+    /// A suspended process says whom it waits for only after this, since a neighbour may be just leaving.
+    pub const SILENT_WAIT: Duration = seconds(1);
+    pub const MOST_NAMED: usize = 8;
 }
 
 pub mod swap {

@@ -31,6 +31,7 @@ from hardware import (
     queued_python,
     random_programs,
     slices,
+    suspension,
     versions,
 )
 from hardware.timetable import Part
@@ -158,6 +159,8 @@ PREEMPTION_SLOTS = (
                [*slices.CASES, sharing.WORKER])),
     (125, Step("pytorch-serving", "How long does PyTorch's serving wait for its training?", 170,
                pytorch.serving_beside_training, needs=TORCH)),
+    (70, Step("suspend-pytorch", "Is PyTorch the same after it is suspended and woken?", 120,
+              suspension.check_pytorch, needs=TORCH)),
 )
 LAST_SLOT = (
     35, check("programs-shared", "The cases in every mode, with the shared runtime, as time allows",
@@ -174,7 +177,7 @@ PARTS = (
     Part("every test program, Python's libraries, limits and swap", 590, SECOND_SLOTS),
     Part("sharing, NCCL and the other benchmarks", 560, (*THIRD_SLOTS, *BRIEF_SLOTS, LAST_SLOT)),
     Part("the queue", 240, QUEUE_SLOTS),
-    Part("preemption", 200, PREEMPTION_SLOTS),
+    Part("preemption and suspension", 270, PREEMPTION_SLOTS),
 )
 SAFETY = [step for _, step in SAFETY_SLOTS]
 HEADLINES = [step for _, step in HEADLINE_SLOTS]

@@ -44,7 +44,7 @@ def timed(name: str, shim: float) -> Result:
 
 class Parts(unittest.TestCase):
     def test_the_first_ends_within_five_minutes_and_the_others_under_ten(self) -> None:
-        for part, most in zip(PARTS, (300, 599, 599, 240), strict=True):
+        for part, most in zip(PARTS, (300, 599, 599, 240, 270), strict=True):
             self.assertLessEqual(max(part.due(0).values()) + MARGIN_SECONDS, most)
 
     def test_every_step_has_time_even_if_all_before_it_hang(self) -> None:

@@ -34,6 +34,7 @@ mod sharing;
 mod shipped_code;
 mod softgpu;
 mod split;
+mod suspension;
 mod together;
 mod trace;
 mod views;

@@ -48,10 +48,11 @@ fn the_bundle_runs_every_kind_of_step_from_wherever_it_is_put() {
     let [moved, file] = ["moved here", "out/report.md"].map(|name| scratch.path().join(name));
     bundle(&moved);
     let first = check(&moved, &file, &[]);
-    assert!(first.contains("Still to run: `run --part 2`, `run --part 3`, `run --part 4`."));
+    assert!(first.contains("Still to run: `run --part 2`, `run --part 3`, `run --part 4`, `run --part 5`."));
     check(&moved, &file, &["--part", "2"]);
     check(&moved, &file, &["--part", "3"]);
-    let report = check(&moved, &file, &["--part", "4"]);
+    check(&moved, &file, &["--part", "4"]);
+    let report = check(&moved, &file, &["--part", "5"]);
 
     assert!(report.contains(" safety steps passed, but in a simulation."));
     assert!(!report.contains("Still to run"));

@@ -4,10 +4,12 @@
 
 pub mod init;
 pub mod metrics;
+mod ordering;
 mod rates;
 pub mod set;
 pub mod status;
 mod survey;
+pub mod suspend;
 mod table;
 #[cfg(test)]
 mod tests;

@@ -101,7 +101,10 @@ fn steer(wanted: &str, change: Change, directory: &Path) -> Result<()> {
     Ok(lines.iter().try_for_each(|line| writeln!(io::stdout(), "{}", printable(line)))?)
 }
 
-fn open_ledgers(directory: &Path, failed: fn(&anyhow::Error)) -> Result<Vec<(String, Ledger)>> {
+pub(super) fn open_ledgers(
+    directory: &Path,
+    failed: fn(&anyhow::Error),
+) -> Result<Vec<(String, Ledger)>> {
     let open = |(uuid, path): (String, PathBuf)| {
         let ledger =
             Ledger::inspect(&path).with_context(|| format!("cannot read {}", path.display()));

@@ -103,6 +103,7 @@ fn job_to_json(entry: &Entry) -> Value {
         "compute_limit": job.terms.compute_limit,
         "memory_limit_bytes": job.terms.memory_limit,
         "memory_bytes": job.memory(),
+        "suspended_bytes": job.suspended_bytes(),
         "share": rates.and_then(|it| it.share),
         "entitlement": rates.and_then(|it| it.entitlement),
         "waiting": rates.map(|it| it.waiting),

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use warpshim_ledger::node_policy::{self, NodePolicy};
 use warpshim_ledger::nvml::{self, Nvml, Outsiders};
+use warpshim_ledger::presence::Stage;
 use warpshim_ledger::users::user_name;
 use warpshim_ledger::{Identity, Job, Ledger, LedgerError, directory, now, roster};
 
@@ -180,7 +181,15 @@ impl Entry {
     }
 
     pub fn state(&self) -> &'static str {
-        if self.is_pending() { "pending" } else { self.job.state.name() }
+        match self.job.stage() {
+            _ if self.is_pending() => "pending",
+            Stage::Suspending => "leaving",
+            Stage::Resuming => "resuming",
+            _ if self.job.waits_for_memory() => "no-room",
+            Stage::Held => "suspended",
+            Stage::Asleep => "asleep",
+            Stage::OnGpu => self.job.state.name(),
+        }
     }
 
     /// The job's pids, each in its process's own namespace.

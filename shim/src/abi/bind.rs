@@ -14,8 +14,9 @@ use super::{
     bypass, description, is_enabled, private_tables, proc_address, process, stubs, unhooked,
 };
 use crate::api::{self, Hook, collectives, guarded};
+use crate::dispatch::suspension::calls;
 use crate::driver::linker::{self, Address, Object};
-use crate::driver::{Api, Library, Status};
+use crate::driver::{Api, DEINITIALIZED, Library, Status};
 use crate::state::native_kernels;
 
 /// Racing threads come to the same answers. A lock could deadlock with the dynamic linker's.
@@ -117,11 +118,24 @@ pub fn wrapper(api: Api) -> Option<Address> {
     if !is_enabled() {
         return Some(real);
     }
-    Some(match hook_of(api) {
-        Some(hook) => hook,
-        None if description::is_harmless(api) => real,
+    let is_gated = calls::are_gated() && api.library() == Library::Cuda;
+    Some(match hook_of(api).or(description::is_harmless(api).then_some(real)) {
+        Some(target) if is_gated => unhooked::gated(api, target),
+        Some(target) => target,
         None => unhooked::stub(api, real),
     })
+}
+
+/// For a process that will not have its GPUs again, and whose calls would block in the driver.
+pub fn shut_driver() {
+    let refusal = linker::function(fail::<DEINITIALIZED> as _);
+    Api::all()
+        .filter(|api| api.library() == Library::Cuda)
+        .for_each(|api| stubs::set_target(api, refusal));
+}
+
+extern "C" fn fail<const STATUS: Status>() -> Status {
+    STATUS
 }
 
 pub fn hook_of(api: Api) -> Option<Address> {
@@ -183,9 +197,6 @@ fn remembered(
 /// A function that only fails. Without us the dynamic linker would have ended the process, or left
 /// a weak reference null.
 fn refusal(library: Library) -> Address {
-    extern "C" fn fail<const STATUS: Status>() -> Status {
-        STATUS
-    }
     const CUDA_ERROR_NOT_FOUND: Status = 500;
     const NCCL_SYSTEM_ERROR: Status = 2;
     const NVML_ERROR_FUNCTION_NOT_FOUND: Status = 13;

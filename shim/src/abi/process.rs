@@ -12,7 +12,7 @@ use warpshim_common::settings::PathPattern;
 use warpshim_common::text::printable;
 use warpshim_common::{MasterMode, error, log, output_file, settings, timeline, warn};
 
-use super::bypass;
+use super::{bind, bypass};
 use crate::api::{guarded, has_good_settings, hooks};
 use crate::dispatch;
 use crate::driver::{Device, INVALID_VALUE, SUCCESS, Status};
@@ -61,7 +61,7 @@ pub fn start_if_the_driver_has() {
 }
 
 fn start() -> u32 {
-    dispatch::start();
+    dispatch::start(bind::shut_driver);
     // SAFETY: the library is never unloaded. Handlers run last first, so ours precedes the driver's
     // teardown.
     unsafe { libc::atexit(finish) };

@@ -9,9 +9,10 @@ use super::process::give_up;
 use super::stubs::{self, Frame, SLOTS};
 use crate::api::guarded;
 use crate::collective::nesting;
+use crate::dispatch::suspension::{calls, note_obstacle};
 use crate::dispatch::{self, lifetimes, queue};
 use crate::driver::linker::Address;
-use crate::driver::{Api, RawStream, SUCCESS, Status, UNKNOWN};
+use crate::driver::{Api, DEINITIALIZED, Library, RawStream, SUCCESS, Status, UNKNOWN};
 use crate::exec::queue::{Change, drain_for_work};
 use crate::share::turns::Work;
 use crate::share::{self, Admitted};
@@ -22,6 +23,8 @@ pub enum Treatment {
     Described(Description),
     /// A compiler's function, whose arguments are read once it has succeeded.
     Watched(CompilerCall),
+    /// A hook or a harmless function, which only passes the gate for suspension here.
+    Gated,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,6 +45,12 @@ pub fn stub(api: Api, real: Address) -> Address {
     stubs::unhooked(api as usize)
 }
 
+/// The stub that serves calls of `api` by `target`.
+pub fn gated(api: Api, target: Address) -> Address {
+    CALLEES[api as usize].get_or_init(|| Box::new(Callee(target, Treatment::Gated)));
+    stubs::unhooked(api as usize)
+}
+
 /// A stub for a function that the table lacks, while any are left. Asking again gives the same.
 pub fn spare_stub(real: Address, treatment: Treatment) -> Option<Address> {
     let callee = Callee(real, treatment);
@@ -53,7 +62,15 @@ pub fn spare_stub(real: Address, treatment: Treatment) -> Option<Address> {
 pub extern "C-unwind" fn serve(slot: usize, frame: Frame) {
     let Callee(real, treatment) = CALLEES[slot].get().expect("a stub is given out with its callee");
     let forward = || frame.forward(*real);
+    let is_drivers = || slot >= Api::COUNT || Api::at(slot).library() == Library::Cuda;
+    let is_gated =
+        calls::are_gated() && is_drivers() && !matches!(treatment, Treatment::Watched(_));
+    let in_call = is_gated.then(|| guarded(calls::begin).flatten());
+    if let Some(None) = in_call {
+        return frame.set_status(DEINITIALIZED);
+    }
     match treatment {
+        Treatment::Gated => _ = forward(),
         Treatment::Watched(call) => {
             if forward() == SUCCESS {
                 // SAFETY: the function has just accepted the frame's arguments.
@@ -72,6 +89,7 @@ pub extern "C-unwind" fn serve(slot: usize, frame: Frame) {
                 forward();
                 return;
             }
+            description.obstacle.inspect(|&it| _ = guarded(|| note_obstacle(it)));
             let stream = description.stream(|at| frame.argument(at));
             if let Some(Some(failure)) = guarded(|| drain(description, stream)) {
                 return frame.set_status(failure);

@@ -11,7 +11,6 @@ use crate::driver::{Api, CodeLibrary, Device, Function, Module};
 use crate::jit::compilations;
 use crate::state::code::Container;
 use crate::state::image::{KeptImage, Load};
-use crate::state::process;
 
 fn keep(load: &Load, jit_options: &[u32]) -> KeptImage {
     KeptImage::keep(load, jit_options, compilations::that_made)
@@ -112,10 +111,8 @@ hooks! {
         let search = unsafe { search(call.api, container, name) };
         // Only a call with a place for the address tells us of it.
         let search = CodeCall { details: [address.is_null().into(), 0], ..search };
-        reuse_code(search, call.forward, |_| {
-            // SAFETY: the driver has written the address, if there is a place for it.
-            unsafe { address.as_ref() }.inspect(|&&it| process().addresses.found_variable(it));
-        })
+        // SAFETY: the driver has written the address, if there is a place for it.
+        lifetimes::find_variable(search, call.forward, || unsafe { address.as_ref() }.copied())
     }
 
     fn cuFuncSetAttribute(call; function: Function, attribute: c_uint, value: c_int) {

@@ -3,12 +3,14 @@
 use warpshim_common::SealReason;
 
 use crate::dispatch;
+use crate::dispatch::suspension::{Obstacle, note_obstacle};
 use crate::state::Thread;
 
 /// Begins a careful call, and says whether it is the program's own.
 pub fn enter() -> bool {
     let thread = Thread::current();
     let is_outermost = thread.nccl_depth.replace(thread.nccl_depth.get() + 1) == 0;
+    note_obstacle(Obstacle::Nccl);
     dispatch::enter(thread.process.safepoint(), SealReason::Collective);
     is_outermost
 }

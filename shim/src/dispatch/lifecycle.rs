@@ -7,6 +7,7 @@ use warpshim_common::{
 };
 
 use super::memory::placement;
+use super::suspension;
 use crate::exec::master::Submitter;
 use crate::exec::queue::{self, QueueUse};
 use crate::jit;
@@ -16,8 +17,8 @@ use crate::sync;
 use crate::tuning::master::NARROW_THREADS;
 use crate::tuning::state::{EXIT_OPENING_TIMEOUT, EXIT_TIMEOUT};
 
-/// Once, after the first successful `cuInit`.
-pub fn start() {
+/// Once, after the first successful `cuInit`. `shut_driver` makes all the program's later calls fail.
+pub fn start(shut_driver: fn()) {
     extern "C" fn in_forked_child() {
         state::abandon_process().inspect(|parent| share::disown(parent));
     }
@@ -47,7 +48,8 @@ pub fn start() {
     if settings().queue == QueueMode::Always && process.mode.may_queue() {
         queue::choose(Thread::current(), QueueUse::Graphs);
     }
-    share::start();
+    suspension::start(shut_driver);
+    share::start(suspension::attend);
     placement::start();
 }
 
@@ -83,14 +85,17 @@ pub fn finish() -> Report {
     process.mode.begin_exit();
     process.safepoint().await_openings(thread, SealReason::Exit, EXIT_OPENING_TIMEOUT);
     process.end_own_stop(thread);
-    process.await_last_stop(thread, EXIT_TIMEOUT);
+    let has_driver = !suspension::is_abandoned();
+    has_driver.then(|| process.await_last_stop(thread, EXIT_TIMEOUT));
     share::finish();
-    queue::finish(thread);
-    jit::finish(thread);
+    if has_driver {
+        queue::finish(thread);
+        jit::finish(thread);
+    }
 
     let mut report = Report { native_kernels: native_kernels::all(), ..Report::default() };
     report.sealing_calls = state::sealing_calls::all();
-    report.auto = super::auto::finish(process);
+    report.auto = if has_driver { super::auto::finish(process) } else { report.auto };
     report.memory = placement::finish();
     share::turns::add_to(&mut report);
     process.threads.all().for_each(|record| record.counters.add_to(&mut report));

@@ -8,11 +8,14 @@ use std::time::Duration;
 
 use warpshim_common::{SealReason, info};
 
+use super::memory::room;
+use super::suspension::{Obstacle, note_obstacle};
 use super::{CodeCall, carefully, carefully_in_context, memory};
-use crate::driver::{Device, Event, RawContext, RawStream, SUCCESS, Status};
+use crate::driver::{Device, Event, RawContext, RawStream, SUCCESS, Status, is_managed};
 use crate::exec::master::{Submitter, await_drained_masters, reclaiming};
 use crate::exec::queue::{self, Change, Queue};
 use crate::exec::sliced;
+use crate::memory::swap;
 use crate::share;
 use crate::state::code::{Container, LoadedCode};
 use crate::state::{Context, Flag, Stream, StreamId, Thread, process};
@@ -55,10 +58,24 @@ pub fn reuse_code(
     })
 }
 
+/// `found` reads the variable's address from the driver's answer.
+pub fn find_variable(
+    call: CodeCall,
+    forward: impl Fn() -> Status,
+    found: impl Fn() -> Option<u64>,
+) -> Status {
+    let note_if_managed =
+        || _ = found().filter(|&it| is_managed(it)).inspect(|_| note_obstacle(Obstacle::Managed));
+    let track =
+        |_: &LoadedCode| found().into_iter().for_each(|it| process().addresses.found_variable(it));
+    reuse_code(call, || on_success(forward(), note_if_managed), track)
+}
+
 /// Its handles go first, since another thread may be given the same ones at once.
 pub fn unload(container: Container, forward: impl FnOnce() -> Status) -> Status {
     let _change = Change::begin(Thread::current());
     carefully(SealReason::Module, || {
+        sliced::await_slices(Thread::current(), process().safepoint(), None);
         tracked_code().inspect(|code| code.remove(container));
         forward()
     })
@@ -132,6 +149,8 @@ pub fn destroy_stream(stream: RawStream, forward: impl FnOnce() -> Status) -> St
 }
 
 pub fn begin_capture(stream: RawStream, forward: impl FnOnce() -> Status) -> Status {
+    // Nothing moves during a capture, and what NCCL registers in one would be pinned where it lies.
+    swap::bring_back(Thread::current());
     let _change = Change::begin(Thread::current());
     carefully(SealReason::Graph, || {
         let thread = Thread::current();
@@ -161,20 +180,24 @@ fn owner_of(stream: RawStream) -> Option<Arc<Context>> {
 pub fn create_context(
     device: Device,
     forward: impl Fn() -> Status,
-    made: impl FnOnce() -> RawContext,
+    made: impl Fn() -> RawContext,
 ) -> Status {
-    carefully(SealReason::OtherCall, || {
-        on_success(reclaiming(Some(device), || 0, forward), || {
-            process().contexts.created(process(), made(), device);
-            share::gpu(device);
-        })
+    begin_context(device, || {
+        on_success(forward(), || process().contexts.created(process(), made(), device))
     })
 }
 
-/// The GPU's ledger is joined first, so that the process is never on the GPU unknown to other jobs.
 pub fn retain_primary_context(device: Device, forward: impl Fn() -> Status) -> Status {
-    share::gpu(device);
-    carefully(SealReason::OtherCall, || reclaiming(Some(device), || 0, forward))
+    begin_context(device, forward)
+}
+
+/// The GPU's ledger is joined first, so that the process is never on the GPU unknown to other jobs.
+fn begin_context(device: Device, begin: impl Fn() -> Status) -> Status {
+    share::gpu(device).inspect(|gpu| gpu.publish_presence(|it| it.is_home = 1));
+    room::await_own_job(device);
+    carefully(SealReason::OtherCall, || {
+        room::awaiting_context(device, || reclaiming(Some(device), || 0, &begin))
+    })
 }
 
 pub fn destroy_context(handle: RawContext, forward: impl FnOnce() -> Status) -> Status {

@@ -5,6 +5,7 @@ use warpshim_common::SealReason;
 use super::{carefully, memory, queue};
 use crate::driver::{Event, RawContext, RawStream, SUCCESS, Status};
 use crate::exec::master::Submitter;
+use crate::exec::sliced::await_slices;
 use crate::share::turns;
 use crate::state::{Flag, StreamId, Thread, WaitKind, WaitTarget};
 
@@ -39,6 +40,14 @@ fn wait(target: WaitTarget, kind: WaitKind, forward: impl FnOnce() -> Status) ->
     if let Some(status) = queue::before_waiting(thread, target, kind) {
         counters.count(false);
         return status;
+    }
+    // Another thread's launch may be seen to run while most of it has yet to be sent.
+    match target {
+        WaitTarget::Event(_) => {}
+        WaitTarget::Stream(stream) => {
+            await_slices(thread, thread.process.safepoint(), Some(stream.handle))
+        }
+        WaitTarget::Context => await_slices(thread, thread.process.safepoint(), None),
     }
     let (status, is_resident) =
         Submitter::of(thread).wait(target, kind, || thread.only_waiting(forward));

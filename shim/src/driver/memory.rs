@@ -147,6 +147,16 @@ pub fn device_address(at: u64) -> Result<u64> {
     fetch(|address: *mut u64| unsafe { raw::cuPointerGetAttribute(address.cast(), attribute, at) })
 }
 
+/// It needs no context.
+pub fn is_managed(at: u64) -> bool {
+    let (mut name, mut value) =
+        (CUpointer_attribute::CU_POINTER_ATTRIBUTE_IS_MANAGED as c_uint, 0_u32);
+    // SAFETY: it writes one integer.
+    let answer =
+        unsafe { raw::cuPointerGetAttributes(1, &mut name, &mut (&raw mut value).cast(), at) };
+    answer.is_ok() && value != 0
+}
+
 /// The memory lasts as long as the current context, which must be idle.
 pub fn allocate_zeroed(bytes: usize) -> Result<u64> {
     // SAFETY: it writes one address.

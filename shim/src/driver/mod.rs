@@ -3,6 +3,7 @@
 mod allocation;
 mod api;
 mod callers;
+pub mod checkpoint;
 mod cluster;
 mod code;
 mod compiler;
@@ -29,7 +30,7 @@ mod virtual_memory;
 
 pub use allocation::Allocation;
 pub use api::{Api, Library, REAL, family_of, is_per_thread, is_within_table};
-pub use callers::is_called_by_nccl;
+pub use callers::{is_called_by_caching_allocator, is_called_by_nccl};
 pub use compiler::compile;
 pub use device::{Room, version};
 pub use generated_table::TABLE_VERSION;
@@ -40,11 +41,11 @@ pub use handles::{
     RawStream, pin, sparing_captures, unpin,
 };
 pub use launch::{KernelCall, LaunchAttribute};
-pub use memory::{DeviceMemory, IpcHandle, Pointer, allocate_zeroed, device_address};
+pub use memory::{DeviceMemory, IpcHandle, Pointer, allocate_zeroed, device_address, is_managed};
 pub use node_update::NodeUpdate;
 pub use raw::{
-    Error, INVALID_VALUE, NOT_READY, OUT_OF_MEMORY, Result, SUCCESS, Status, UNKNOWN, is_sticky,
-    status_of,
+    DEINITIALIZED, Error, INVALID_VALUE, NOT_READY, OUT_OF_MEMORY, Result, SUCCESS, Status,
+    UNKNOWN, is_sticky, status_of,
 };
 pub use rows::{CopyEnd, Cuboid, PITCH_ALIGNMENT, Rectangle, Rows};
 pub use virtual_memory::{Backing, Block, Reservation};

@@ -9,6 +9,7 @@ use cudarc::driver::sys::{
     CUmemAllocationProp,
 };
 
+use super::checkpoint::CheckpointArguments;
 use super::linker::Address;
 use super::{
     Api, Device, Event, ExecutableGraph, Function, Graph, IpcHandle, Module, Node, Pool,
@@ -21,6 +22,7 @@ pub type Status = u32;
 pub const SUCCESS: Status = 0;
 pub const INVALID_VALUE: Status = 1;
 pub const OUT_OF_MEMORY: Status = 2;
+pub const DEINITIALIZED: Status = 4;
 pub const NOT_READY: Status = 600;
 pub const NOT_SUPPORTED: Status = 801;
 pub const UNKNOWN: Status = 999;
@@ -78,6 +80,12 @@ functions! {
     fn cuDeviceGetUuid_v2(uuid: *mut [u8; 16], device: Device);
     fn cuDeviceGetAttribute(value: *mut c_int, attribute: c_uint, device: Device);
     fn cuDevicePrimaryCtxGetState(device: Device, flags: *mut c_uint, active: *mut c_int);
+
+    fn cuCheckpointProcessGetState(pid: c_int, state: *mut c_uint);
+    fn cuCheckpointProcessLock(pid: c_int, arguments: *mut CheckpointArguments);
+    fn cuCheckpointProcessCheckpoint(pid: c_int, arguments: *mut CheckpointArguments);
+    fn cuCheckpointProcessRestore(pid: c_int, arguments: *mut CheckpointArguments);
+    fn cuCheckpointProcessUnlock(pid: c_int, arguments: *mut CheckpointArguments);
 
     fn cuCtxGetCurrent(context: *mut RawContext);
     fn cuCtxSetCurrent(context: RawContext);

@@ -12,7 +12,7 @@ use crate::driver::{
     self, Device, OUT_OF_MEMORY, Pointer, Pool, RawContext, RawStream, SUCCESS, Status,
     is_called_by_nccl,
 };
-use crate::state::allocations::AllocationError;
+use crate::state::allocations::{AllocationError, FULL};
 use crate::state::{GRANULE, PlacedAllocation, Thread, Topology, process};
 use crate::sync::poll_until;
 use crate::tuning::memory::{PENDING_FREE_TIMEOUT, RETRY_PAUSES};
@@ -31,11 +31,14 @@ pub struct PlacementRequest {
     pub is_managed: bool,
 }
 
-const FULL: AllocationError = AllocationError::Driver(OUT_OF_MEMORY);
-
 impl PlacementRequest {
     pub(super) fn stream(&self) -> Option<RawStream> {
         self.ordered.map(|(stream, _)| stream)
+    }
+
+    /// PyTorch's cache holds only plain memory.
+    pub fn may_be_retried(&self) -> bool {
+        self.ordered.is_none() && !self.is_managed
     }
 
     /// The context with which the allocation ends.
@@ -88,6 +91,10 @@ pub fn allocate(
                 answer => return answer,
             }
         }
+        // Otherwise an allocator would never empty its cache, and that would spill.
+        if prefers_native && request.may_be_retried() && Thread::current().refuses_once() {
+            return Err(AllocationError::RefusedOnce);
+        }
         let (answer, may_pass) = match gpu.and_then(|gpu| place(request, gpu)) {
             // There was no room for the shadow allocation.
             Some(Err(OUT_OF_MEMORY)) if pause.is_some() => (Err(FULL), true),
@@ -96,7 +103,17 @@ pub fn allocate(
                 let answer = native();
                 let has_neighbours =
                     || Swapper::on(request.home).is_some_and(Swapper::has_neighbours);
-                (answer, answer == Err(FULL) && has_neighbours())
+                // Those may hold a part of the limit for a plan that they are about to give up.
+                let has_siblings = || {
+                    gpu.is_some()
+                        && settings().peer != PeerLevel::Off
+                        && job::has_siblings(request.home)
+                };
+                (
+                    answer,
+                    answer == Err(FULL) && has_neighbours()
+                        || answer == Err(AllocationError::OverLimit) && has_siblings(),
+                )
             }
             Some(answer) => (answer.map_err(AllocationError::Driver), false),
         };

@@ -14,6 +14,7 @@ use super::region::{Chunk, ChunkMemory, Region};
 use super::slab::{self, Slab};
 use crate::driver::{self, Backing, Block, Device, Pointer};
 use crate::state::{PlacedAllocation, Tier, Topology, process};
+use crate::tuning::memory::MOST_LOST_RACES;
 
 /// A tier took only this much, though it seemed to have more.
 type Shortfall = (Tier, u64);
@@ -45,6 +46,7 @@ impl Heap {
 
         // Other processes allocate too. A tier that falls short a second time is given up.
         let mut shortfalls: Vec<Shortfall> = Vec::new();
+        let mut lost_races = 0..MOST_LOST_RACES;
         let mut region = loop {
             let extents = plan::plan(&input, |tier| {
                 let capacity = self.capacity(request.home, tier);
@@ -52,16 +54,19 @@ impl Heap {
                 Capacity { free: taken.fold(capacity.free, u64::min), ..capacity }
             })?;
             let mut region = Region::reserve(bytes, request.home, request.owner()).ok()?;
-            match self.map_chunks(&mut region, &extents, gpu.chunk_bytes())? {
-                Ok(()) => break region,
-                Err((tier, _)) if shortfalls.iter().any(|it| it.0 == tier) => {
+            match self.map_chunks(&mut region, &extents, gpu.chunk_bytes()) {
+                // Another process of the job has taken that part of the limit, so the next plan differs.
+                None => _ = lost_races.next()?,
+                Some(Ok(())) => break region,
+                Some(Err((tier, _))) if shortfalls.iter().any(|it| it.0 == tier) => {
                     shortfalls.push((tier, 0));
                 }
-                Err(shortfall) => shortfalls.push(shortfall),
+                Some(Err(shortfall)) => shortfalls.push(shortfall),
             }
         };
 
         let start = region.start();
+        (region.has_spilled, region.is_pinned) = (level == PeerLevel::Spill, self.is_exposed);
         if slab::is_small(request.bytes) {
             region.slab.insert(Slab::new(start)).take(slab::footprint(request.bytes)?);
         }
@@ -131,7 +136,7 @@ impl Heap {
     ) -> Option<ChunkMemory> {
         let Tier::Gpu(device) = tier else {
             let block = self.host.obtain(home, bytes)?;
-            return Some(ChunkMemory { block, tier, _peer_charge: None });
+            return Some(ChunkMemory { block, tier, extra_charge: None });
         };
         let charge = if tier == belongs { None } else { Some(Charge::claim(device, bytes)?) };
         let block = Block::create(&Backing::on(device), bytes);
@@ -140,6 +145,6 @@ impl Heap {
         // Another process may have seen the same room.
         let free = context_to_ask(home, device)?.free_memory().ok()?;
         let headroom = process().peers.topology(device)?.headroom();
-        (free >= headroom).then_some(ChunkMemory { block, tier, _peer_charge: charge })
+        (free >= headroom).then_some(ChunkMemory { block, tier, extra_charge: charge })
     }
 }

@@ -1,6 +1,8 @@
 //! How much each tier can take, and what the program is told of that.
 
 use warpshim_common::{PeerLevel, settings, warn};
+use warpshim_ledger::directory::gpu_name;
+use warpshim_ledger::nvml::Nvml;
 
 use super::heap::Heap;
 use super::job::{self, job};
@@ -79,35 +81,65 @@ impl Heap {
     }
 }
 
-/// The GPUs whose memory the program is told of. The host's is left out, since servers size their
+/// The peers whose memory the program is told of. The host's is left out, since servers size their
 /// caches from the answer.
-fn pooled_with(device: Device) -> Option<&'static [Device]> {
-    let gpu = is_on().then(|| process().peers.topology(device))?.filter(|it| it.can_map)?;
-    Some(if settings().peer == PeerLevel::Off { &gpu.group[..1] } else { &gpu.group })
+struct PooledPeers {
+    peers: Vec<Device>,
+    /// The GPUs of the group on which the job's ranks work. Each is told of an equal part of the others.
+    homes: u64,
+}
+
+impl PooledPeers {
+    fn of(device: Device) -> Option<Self> {
+        let gpu = is_on().then(|| process().peers.topology(device))?.filter(|it| it.can_map)?;
+        let (job, peers) =
+            (job()?, gpu.group[1..].iter().filter(|_| settings().peer != PeerLevel::Off));
+        let (taken, peers): (Vec<_>, Vec<_>) = peers.partition(|&&it| job.is_siblings_home(it));
+        Some(Self { peers, homes: taken.len() as u64 + 1 })
+    }
+
+    fn part_of(&self, amount: impl FnMut(Device) -> u64) -> u64 {
+        self.peers.iter().copied().map(amount).fold(0, u64::saturating_add) / self.homes
+    }
+}
+
+/// What a peer could take, if that can be told without making a context there.
+fn room_by_nvml(peer: Device) -> Option<u64> {
+    let is_untouched =
+        !process().peers.has_context_on(peer) && process().contexts.on(peer).is_none();
+    let nvml = is_untouched.then(|| placed().nvml.get_or_init(Nvml::start).as_ref())??;
+    let (free, gpu) =
+        (nvml.gpu(&gpu_name(peer.uuid().ok()?))?.free_bytes()?, process().peers.topology(peer)?);
+    let context = if gpu.total > LARGE_GPU_BYTES { CONTEXT_BYTES } else { 0 };
+    Some(whole(free.saturating_sub(gpu.headroom() + context).min(job::allowed(peer))))
 }
 
 /// What the program is told of the current GPU, on which the job has `own`.
 pub fn reported_room(device: Device, own: Room) -> Room {
-    let Some(gpus) = pooled_with(device) else { return own };
+    let Some(pooled) = PooledPeers::of(device) else { return own };
     let Some(context) = Thread::current().with_context(|it| it.handle) else { return own };
     reap_frees();
+    change(|heap| heap.add_user(device));
+    let room_on = |gpu| {
+        let Capacity { free, allowed } = change(|heap| heap.capacity(device, Tier::Gpu(gpu)));
+        whole(free.min(allowed))
+    };
     let after_swap = Swapper::start(device).map(|it| it.room(context).min(job::allowed(device)));
-    let room: u64 = change(|heap| {
-        heap.add_user(device);
-        let room_now = |gpu| {
-            let Capacity { free, allowed } = heap.capacity(device, Tier::Gpu(gpu));
-            whole(free.min(allowed))
-        };
-        let room = |&gpu| after_swap.filter(|_| gpu == device).unwrap_or_else(|| room_now(gpu));
-        gpus.iter().map(room).sum()
-    });
-    // The first shadow allocation may take a granule.
-    Room { free: room.saturating_sub(GRANULE), total: reported_total(device, own.total) }
+    let on_peers =
+        whole(pooled.part_of(|peer| room_by_nvml(peer).unwrap_or_else(|| room_on(peer))));
+    let free = match after_swap.unwrap_or_else(|| room_on(device)) + on_peers {
+        // What is too small for a chunk is still the driver's to give.
+        ..=GRANULE => own.free.min(spare_on(device, context)),
+        // The first shadow allocation may take a granule.
+        room => room - GRANULE,
+    };
+    Room { free, total: reported_total(device, own.total) }
 }
 
 /// The same for the total alone.
 pub fn reported_total(device: Device, own: u64) -> u64 {
-    let peers = pooled_with(device).unwrap_or_default().iter().skip(1);
-    let total = |&peer| Some(job()?.total(peer, process().peers.topology(peer)?.total));
-    peers.filter_map(total).fold(own, u64::saturating_add)
+    let total = |peer| Some(job()?.total(peer, process().peers.topology(peer)?.total));
+    own.saturating_add(
+        PooledPeers::of(device).map_or(0, |it| it.part_of(|peer| total(peer).unwrap_or(0))),
+    )
 }

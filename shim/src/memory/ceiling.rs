@@ -1,4 +1,4 @@
-//! How much host memory the process may pin.
+//! How much host memory the process may take.
 
 use std::fs;
 use std::path::Path;
@@ -51,6 +51,18 @@ fn room_by(held: u64, read: impl Fn(&Path) -> Option<String>) -> u64 {
             .saturating_sub(held)
             .min(available.saturating_sub(limit / AVAILABLE_PART))
     };
+    least(read, room)
+}
+
+/// What the driver could take for a checkpoint, which is not pinned.
+pub fn spare() -> u64 {
+    least(
+        |path| fs::read_to_string(path).ok(),
+        |it| it.available.saturating_sub(it.limit / AVAILABLE_PART),
+    )
+}
+
+fn least(read: impl Fn(&Path) -> Option<String>, room: impl Fn(MemoryBound) -> u64 + Copy) -> u64 {
     let Some(machine) = machine(&read) else { return 0 };
     let memberships = read(Path::new("/proc/self/cgroup")).unwrap_or_default();
     let groups = HIERARCHIES.iter().flat_map(|it| it.bounds(&memberships, &read));

@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use warpshim_common::{MemoryReport, warn};
 
+use super::cards::may_have_given_to_card;
 use super::host::HostMemory;
 use super::pending_frees::PendingFree;
 use super::region::{ChunkMemory, Region};
@@ -24,6 +25,8 @@ pub struct Heap {
     /// The GPUs on which the program has allocated or enabled peer access.
     pub users: Vec<Device>,
     pub counters: MemoryReport,
+    /// A network card may have any of the memory, so all is pinned, now and later.
+    pub is_exposed: bool,
     has_warned: bool,
 }
 
@@ -78,9 +81,25 @@ impl Heap {
         }
     }
 
+    /// Says whether memory may move, and otherwise pins it all.
+    pub fn check_cards(&mut self) -> bool {
+        if !self.is_exposed && may_have_given_to_card() {
+            warn!(
+                "this process's memory stays where it lies, because a network card may be using it"
+            );
+            self.is_exposed = true;
+            Vec::from_iter(self.regions.keys().copied()).into_iter().for_each(|it| self.pin(it));
+        }
+        !self.is_exposed
+    }
+
     /// Puts `copy` behind the addresses of a region's chunk, which nothing may be using. Says whether that
     /// worked. If not, the chunk is as it was.
     pub fn remap(&mut self, start: u64, index: usize, copy: ChunkMemory) -> bool {
+        // Handing memory to a card takes no call of the driver, so the stop does not hold it back.
+        if !self.check_cards() {
+            return false;
+        }
         let region = self.regions.get_mut(&start).expect("the heap is locked throughout a move");
         self.totals.subtract(region, &region.chunks[index..=index]);
         let remapped = region.remap(index, copy, &self.users);

@@ -14,6 +14,8 @@ pub trait JobSharing: Sync {
     fn refund(&self, device: Device, bytes: u64);
     /// Joins the GPU's ledger the first time.
     fn entry(&self, device: Device) -> Option<&'static LedgerEntry>;
+    /// Whether the program has a context there in another process of the job. It joins no ledger.
+    fn is_siblings_home(&self, device: Device) -> bool;
     /// The job's terms as they stand.
     fn terms(&self, device: Device) -> Terms;
 }
@@ -25,6 +27,15 @@ pub fn job() -> Option<&'static dyn JobSharing> {
 
 pub fn allowed(device: Device) -> u64 {
     job().map_or(0, |job| job.allowed(device))
+}
+
+pub fn has_siblings(device: Device) -> bool {
+    let entry = job().and_then(|job| job.entry(device));
+    entry.is_some_and(|own| {
+        own.members()
+            .iter()
+            .any(|it| it.job == own.job() && it.slot != own.slot() && own.is_alive(it.slot))
+    })
 }
 
 /// Bytes that count against the limit on a GPU until this is dropped.

@@ -10,7 +10,7 @@ use warpshim_common::debug;
 
 use super::capacity::spare_on;
 use super::heap::Heap;
-use super::region::{Chunk, ChunkMemory};
+use super::region::{Chunk, ChunkMemory, Region};
 use crate::driver::{self, Device, RawStream, Reservation};
 use crate::state::{Context, GRANULE, Marker, Tier, process};
 use crate::tuning::memory::COPIES_IN_FLIGHT;
@@ -22,6 +22,7 @@ struct ChunkRef {
     index: usize,
     at: u64,
     bytes: u64,
+    belongs: Tier,
 }
 
 struct ChunkCopy {
@@ -101,18 +102,57 @@ impl Heap {
         })
     }
 
+    /// Brings spilled chunks to their own GPU, as far as its room and the job's limit allow.
+    pub fn bring_home(&mut self, home: Device) -> u64 {
+        let (chunks, tier) = (self.spilled_chunks(home, u64::MAX), Tier::Gpu(home));
+        self.migrate(home, |migration| {
+            for chunk in chunks.into_iter().rev() {
+                // What is on the host already counts against its own GPU.
+                let payer = if chunk.belongs == Tier::Host { tier } else { chunk.belongs };
+                let fits = chunk.bytes <= spare_on(home, migration.context.handle);
+                let target =
+                    fits.then(|| migration.heap.create_memory(home, payer, tier, chunk.bytes));
+                target.flatten().map(|it| migration.copy(chunk, it)).transpose()?;
+            }
+            Ok(())
+        })
+    }
+
+    /// Whether [`Self::bring_home`] would find anything to do.
+    pub fn can_bring_home(&self, home: Device, spare: u64, allowed: u64) -> bool {
+        self.spilled_chunks(home, spare)
+            .iter()
+            .any(|it| it.belongs == Tier::Host || it.bytes <= allowed)
+    }
+
+    fn spilled_chunks(&self, home: Device, most_bytes: u64) -> Vec<ChunkRef> {
+        self.chunks_where(home, |region, chunk| {
+            region.may_come_home(chunk) && chunk.bytes() <= most_bytes
+        })
+    }
+
     /// Whether [`Self::swap_in`] would find anything to do with that much room.
     pub fn can_swap_in(&self, home: Device, spare: u64) -> bool {
         !self.movable_chunks(home, |it| it.is_away() && it.bytes() <= spare).is_empty()
     }
 
-    /// From the smallest up.
     fn movable_chunks(&self, home: Device, suits: impl Fn(&Chunk) -> bool) -> Vec<ChunkRef> {
+        self.chunks_where(home, |region, chunk| region.can_move(chunk) && suits(chunk))
+    }
+
+    /// From the smallest up.
+    fn chunks_where(&self, home: Device, suits: impl Fn(&Region, &Chunk) -> bool) -> Vec<ChunkRef> {
         let mut all = Vec::new();
         for region in self.regions().filter(|it| it.home == home) {
-            for (index, chunk @ &Chunk { at, .. }) in region.chunks.iter().enumerate() {
-                if region.can_move(chunk) && suits(chunk) {
-                    all.push(ChunkRef { region: region.start(), index, at, bytes: chunk.bytes() });
+            for (index, chunk @ &Chunk { at, belongs, .. }) in region.chunks.iter().enumerate() {
+                if suits(region, chunk) {
+                    all.push(ChunkRef {
+                        region: region.start(),
+                        index,
+                        at,
+                        bytes: chunk.bytes(),
+                        belongs,
+                    });
                 }
             }
         }
@@ -127,7 +167,10 @@ impl Heap {
         home: Device,
         queue: impl FnOnce(&mut Migration) -> driver::Result<()>,
     ) -> u64 {
-        let context = process().contexts.on(home).filter(|_| !process().mode.is_exiting());
+        let context = process()
+            .contexts
+            .on(home)
+            .filter(|_| !process().mode.is_exiting() && self.check_cards());
         let Some(context) = &context else { return 0 };
         let mut moved = 0;
         let outcome = context.handle.while_current(|| {

@@ -7,9 +7,11 @@
 mod allocator;
 mod build;
 mod capacity;
+mod cards;
 mod ceiling;
 pub mod copies;
 mod heap;
+mod homing;
 mod host;
 pub mod ipc;
 mod job;
@@ -25,9 +27,12 @@ use std::sync::atomic::AtomicBool;
 
 use once_cell::sync::OnceCell;
 use warpshim_common::{MemoryReport, PeerLevel, settings};
+use warpshim_ledger::nvml::Nvml;
 
 pub use allocator::{PlacementRequest, allocate, free, release};
 pub use capacity::{reported_room, reported_total};
+pub use cards::may_have_given_to_card;
+pub use ceiling::spare as spare_on_host;
 pub use job::JobSharing;
 pub use pending_frees::{has_pending_frees, reap_frees};
 
@@ -50,6 +55,9 @@ struct PlacedMemory {
     handles: Mutex<ipc::IpcHandles, rank::IpcHandles>,
     /// Set when the user has been told that some GPUs cannot be used.
     has_warned_of_gaps: OnceCell<()>,
+    nvml: OnceCell<Option<Nvml>>,
+    /// Set once the thread that brings spilled memory home has been started.
+    is_homing: OnceCell<()>,
 }
 
 fn placed() -> &'static PlacedMemory {
@@ -86,6 +94,9 @@ fn change<T>(change: impl FnOnce(&mut Heap) -> T) -> T {
     let mut heap = placed().heap.lock();
     let result = change(&mut heap);
     swap::publish_totals(&heap);
+    if heap.totals.spilled > 0 {
+        placed().is_homing.get_or_init(homing::start);
+    }
     result
 }
 

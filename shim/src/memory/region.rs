@@ -19,8 +19,8 @@ pub fn retry<T>(mut call: impl FnMut() -> driver::Result<T>) -> driver::Result<T
 pub struct ChunkMemory {
     pub block: Block,
     pub tier: Tier,
-    /// What a chunk that is swapped out to a peer counts against the limit there.
-    pub _peer_charge: Option<Charge>,
+    /// What a chunk counts against the limit of a GPU where it does not belong.
+    pub extra_charge: Option<Charge>,
 }
 
 /// The unit that moves, since a mapping cannot be partly unmapped.
@@ -54,12 +54,22 @@ pub struct Region {
     pub slab: Option<Slab>,
     /// Another process or device knows where it lies.
     pub is_pinned: bool,
+    /// What is not on its own GPU is elsewhere only for want of room, unlike a stripe.
+    pub has_spilled: bool,
 }
 
 impl Region {
     pub fn reserve(bytes: u64, home: Device, owner: Option<RawContext>) -> driver::Result<Self> {
         let addresses = Reservation::new(bytes, GRANULE)?;
-        Ok(Self { addresses, chunks: Vec::new(), home, owner, slab: None, is_pinned: false })
+        Ok(Self {
+            addresses,
+            chunks: Vec::new(),
+            home,
+            owner,
+            slab: None,
+            is_pinned: false,
+            has_spilled: false,
+        })
     }
 
     pub fn start(&self) -> u64 {
@@ -69,6 +79,10 @@ impl Region {
     /// Only what belongs on the region's own GPU takes turns there.
     pub fn can_move(&self, chunk: &Chunk) -> bool {
         !self.is_pinned && chunk.belongs == Tier::Gpu(self.home)
+    }
+
+    pub fn may_come_home(&self, chunk: &Chunk) -> bool {
+        self.has_spilled && !self.is_pinned && chunk.belongs != Tier::Gpu(self.home)
     }
 
     /// Where the next chunk goes.
@@ -120,7 +134,13 @@ impl Region {
             addresses.unmap(chunk.at).and_then(|()| addresses.map(chunk.at, &memory.block, readers))
         };
         if map(&copy, &readers[0]).is_ok() {
-            return Ok(std::mem::replace(&mut chunk.memory, copy));
+            let old = std::mem::replace(&mut chunk.memory, copy);
+            // A spilled chunk that has come home belongs there, and counts there alone.
+            if chunk.memory.tier == Tier::Gpu(self.home) && chunk.is_away() {
+                chunk.belongs = chunk.memory.tier;
+                chunk._charge = chunk.memory.extra_charge.take().or(chunk._charge.take());
+            }
+            return Ok(old);
         }
         if let Err(cause) = retry(|| map(&chunk.memory, &readers[1])) {
             error!("the memory at {:#x} could not be mapped again: {cause}", chunk.at);

@@ -21,6 +21,8 @@ pub struct Totals {
     /// On a GPU other than their region's home.
     pub on_peers: u64,
     pub on_host: u64,
+    /// What may come home.
+    pub spilled: u64,
 }
 
 impl Totals {
@@ -47,6 +49,9 @@ impl Totals {
             }
         };
         peer.inspect(|_| visit(&mut self.on_peers));
+        if region.may_come_home(chunk) {
+            visit(&mut self.spilled);
+        }
         if region.can_move(chunk) {
             let home = self.movable.entry(region.home).or_default();
             visit(if chunk.is_away() { &mut home.away } else { &mut home.here });

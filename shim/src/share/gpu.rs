@@ -1,9 +1,11 @@
 //! The GPUs on which this process has an entry, and the thread that serves each.
 
 use std::mem;
+use std::sync::atomic::AtomicBool;
 
 use once_cell::sync::OnceCell;
 use warpshim_common::info;
+use warpshim_ledger::presence::Presence;
 use warpshim_ledger::{
     LedgerEntry, MemoryQuota, ShareStatus, Terms, directory, now, without_cancellation,
 };
@@ -39,7 +41,10 @@ pub struct SharedGpu {
     pub device: Device,
     pub entry: LedgerEntry,
     /// Its UUID in text, by which ledgers and NVML know it.
-    pub(super) name: String,
+    name: Mutex<String>,
+    pub(super) presence: Mutex<Presence>,
+    /// The driver is locked, or soon will be. It guards no data.
+    pub(super) is_off: AtomicBool,
     pub(super) turns: Turns,
     /// Made when the process first counts memory on the GPU.
     quota: OnceCell<Mutex<MemoryQuota>>,
@@ -62,7 +67,7 @@ pub fn gpu(device: Device) -> Option<&'static SharedGpu> {
     place.get().map_or_else(|| join(device, place), Option::as_deref)
 }
 
-pub(super) fn all() -> impl Iterator<Item = &'static SharedGpu> {
+pub fn all() -> impl Iterator<Item = &'static SharedGpu> {
     sharing().gpus.all()
 }
 
@@ -100,13 +105,33 @@ impl SharedGpu {
         Self {
             device,
             entry,
-            name,
+            name: Mutex::new(name),
+            presence: Mutex::default(),
+            is_off: false.into(),
             turns,
             quota: OnceCell::new(),
             terms,
             usage,
             notices: Mutex::default(),
         }
+    }
+
+    pub fn name(&self) -> String {
+        self.name.lock().clone()
+    }
+
+    /// For a suspended process, whose ordinal will mean that GPU. Its row goes along, and with that the job's
+    /// terms, account and memory.
+    pub fn move_to(&self, name: String) {
+        self.save_usage();
+        self.usage.move_to(&name);
+        *self.name.lock() = name;
+        job::keep_entry(&self.entry, &self.name());
+    }
+
+    /// What the process has allocated there.
+    pub fn counted_memory(&self) -> u64 {
+        self.with_quota(|quota, _| quota.held())
     }
 
     /// The job's terms as they stand, which `warpshim set` may change.
@@ -131,7 +156,7 @@ impl SharedGpu {
     }
 
     /// Wakes the GPU's thread, and any that waits for a turn on it.
-    pub(super) fn wake(&self) {
+    pub fn wake(&self) {
         self.entry.wake(self.entry.slot());
     }
 
@@ -159,13 +184,17 @@ impl SharedGpu {
             let is_due_a_check = now() >= next_check;
             if is_due_a_check {
                 next_check = now() + ENTRY_CHECK_INTERVAL;
-                job::keep_entry(&self.entry, &self.name);
+                job::keep_entry(&self.entry, &self.name());
                 let (status, mut notices) =
                     (self.bind(node_policy::bounds(), gpu_bytes), *self.notices.lock());
                 notices.give(&status);
                 *self.notices.lock() = notices;
             }
-            let timeout = self.serve_turns(mem::replace(&mut last_wakes, wakes) != wakes);
+            let was_woken = mem::replace(&mut last_wakes, wakes) != wakes;
+            let timeout = self.serve_turns(was_woken);
+            if was_woken || is_due_a_check {
+                sharing().attend.get().inspect(|attend| attend());
+            }
             if is_due_a_check {
                 self.save_usage();
             }

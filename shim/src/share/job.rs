@@ -9,6 +9,7 @@ use once_cell::sync::OnceCell;
 use warpshim_common::text::printable;
 use warpshim_common::{MemoryLimit, Settings, ShareMode, info, settings, warn};
 use warpshim_ledger::identity::Membership;
+use warpshim_ledger::order::OrderFile;
 use warpshim_ledger::{
     Identity, Ledger, LedgerEntry, LedgerError, Member, ShareStatus, VersionedTerms,
 };
@@ -51,6 +52,11 @@ pub fn job_settings() -> &'static Settings {
 /// The directory of the ledgers, which may not exist.
 pub fn directory() -> &'static Path {
     own_job().directory.get_or_init(|| directory::find(job_settings().dir.as_deref()))
+}
+
+pub fn order_file() -> OrderFile {
+    let Identity { job, uid, .. } = membership().identity;
+    OrderFile::new(directory(), job, uid)
 }
 
 /// Makes the job known before it is on any GPU. Trouble with the directory is told with the first entry.
@@ -140,14 +146,14 @@ pub fn take_entry(device: Device, gpu: &str) -> Option<(LedgerEntry, ShareStatus
     Some((entry, status))
 }
 
-/// Follows the ledger when it is deleted or replaced, since newcomers would not find the old one.
+/// Follows the ledger when it is deleted or replaced, since newcomers would not find the old one, and when the
+/// process has moved.
 pub fn keep_entry(entry: &LedgerEntry, gpu: &str) {
     let ledger = entry.ledger();
-    let is_private = ledger.path().is_none();
-    if ledger.is_in_place() && !is_private {
+    let path = directory::ledger_of(directory(), gpu);
+    if ledger.is_in_place() && ledger.path() == Some(&path) {
         return entry.repair();
     }
-    let path = directory::ledger_of(directory(), gpu);
     if !directory().is_dir() {
         let directory = directory().display();
         say_once(format_args!(

@@ -5,21 +5,24 @@
 
 mod gpu;
 mod grant;
-mod job;
+pub mod job;
 pub mod limits;
 mod node_policy;
 mod notices;
 mod outsiders;
+mod presence;
 pub mod turns;
 mod usage;
 
 use std::time::Duration;
 
+use once_cell::sync::OnceCell;
 use warpshim_common::warn;
 use warpshim_ledger::{Terms, without_cancellation};
 
-pub use gpu::{SharedGpu, gpu, join_current_gpu};
+pub use gpu::{SharedGpu, all as gpus, gpu, join_current_gpu};
 pub use grant::{TurnGrant, admit, in_turn};
+pub use presence::{PlaceInLine, is_siblings_home};
 pub use turns::{Admitted, Outranked};
 
 use crate::state::{Process, part};
@@ -36,6 +39,8 @@ struct Sharing {
     turns: Gate,
     /// Entered by the threads that use NVML, which must not be starting while its exit handlers run.
     nvml: Gate,
+    /// For the GPUs' threads, whenever a command may have left an order.
+    attend: OnceCell<fn()>,
 }
 
 #[inline]
@@ -44,7 +49,8 @@ fn sharing() -> &'static Sharing {
 }
 
 /// After `cuInit`.
-pub fn start() {
+pub fn start(attend: fn()) {
+    sharing().attend.get_or_init(|| attend);
     without_cancellation(job::enrol);
 }
 

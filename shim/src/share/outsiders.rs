@@ -41,7 +41,7 @@ impl OutsiderCheck {
 /// `None` if there are none to be seen.
 fn warn_of_any(gpu: &SharedGpu) -> Option<()> {
     let _before_exit = sharing().nvml.enter()?;
-    let (name, nvml) = (&gpu.name, Nvml::start()?);
+    let (name, nvml) = (&gpu.name(), Nvml::start()?);
     let count = || {
         let (ledger, own) = (gpu.entry.ledger(), job::identity());
         Some(nvml.gpu(name)?.outsiders(Some(&ledger), Some(&own))?.count).filter(|&it| it > 0)

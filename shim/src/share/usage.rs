@@ -22,6 +22,8 @@ struct SavedUsage {
     writer: UsageWriter,
     totals: Totals,
     at: u64,
+    /// The job's account follows it to another GPU, and its usage does not. This is the account when it came.
+    brought: Option<Totals>,
 }
 
 impl OwnUsage {
@@ -36,8 +38,19 @@ impl OwnUsage {
     }
 
     pub fn with(writer: UsageWriter) -> Self {
-        let record = Mutex::new(SavedUsage { writer, totals: Totals::default(), at: now() });
+        let record =
+            Mutex::new(SavedUsage { writer, totals: Totals::default(), at: now(), brought: None });
         Self { totals: Mutex::default(), most_held: 0.into(), most_saved: 0.into(), record }
+    }
+
+    pub fn move_to(&self, gpu: &str) {
+        let mut record = self.record.lock();
+        let totals = &mut *self.totals.lock();
+        *totals = Totals { gpu_time: totals.gpu_time, waited: totals.waited, ..Totals::default() };
+        let mut writer = UsageWriter::new(job::directory(), &job::identity(), gpu);
+        let _ = writer.save(Totals::default());
+        *record =
+            SavedUsage { writer, totals: Totals::default(), at: now(), brought: Some(*totals) };
     }
 
     pub fn note_account(&self, account: Account) {
@@ -83,6 +96,11 @@ impl SharedGpu {
         let Some(mut totals) = self.usage.totals.lock_within(SAVE_TIMEOUT).map(|it| *it) else {
             return;
         };
+        if let Some(brought) = record.brought {
+            let before = record.writer.inherited();
+            totals.gpu_time = before.gpu_time + totals.gpu_time.saturating_sub(brought.gpu_time);
+            totals.waited = before.waited + totals.waited.saturating_sub(brought.waited);
+        }
         let most_held = self.usage.most_held.load(Relaxed);
         totals.peak_bytes = record.totals.peak_bytes.max(most_held).max(held);
         self.usage.most_saved.store(most_held, Relaxed);

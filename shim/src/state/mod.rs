@@ -62,6 +62,7 @@ pub use op::{Op, Operand, Pitches, Recorder, Source, Transfer, WaitKind, WaitTar
 pub use peers::{GRANULE, PeerResource, Topology};
 pub use process::{Process, abandon_process, part, process};
 pub use safepoint::{Opening, SAFEPOINTS, Safepoint};
+pub use stop::Stopped;
 pub use stream::{Stream, StreamId};
 pub use thread::{Thread, ThreadRecord};
 pub use timeline::{Ending, Timeline};

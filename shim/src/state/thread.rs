@@ -16,7 +16,8 @@ use super::cache::HandleCache;
 use super::parts::Parts;
 use super::safepoint::Calls;
 use super::{Context, Counters, Outline, Process};
-use crate::driver::{Function, RawContext};
+use crate::driver::{Function, RawContext, is_called_by_caching_allocator};
+use crate::sync::Pass;
 
 pub struct Thread {
     record: &'static ThreadRecord,
@@ -34,6 +35,10 @@ pub struct Thread {
     pub is_queueing: Cell<bool>,
     /// It is reading one, and so making calls that any thread has queued.
     pub is_replaying: Cell<bool>,
+    /// With `WARPSHIM_SUSPEND_AFTER`, it keeps the process on its GPUs while a call is in progress.
+    pub call_pass: Cell<Option<Pass<'static>>>,
+    /// Its allocator has been refused, and is trying again.
+    pub was_refused: Cell<bool>,
     pub addresses: RefCell<AddressCache>,
     /// The context that was last current.
     context: RefCell<Option<Arc<Context>>>,
@@ -72,6 +77,8 @@ impl Thread {
             is_compiling: Cell::new(false),
             is_queueing: Cell::new(false),
             is_replaying: Cell::new(false),
+            call_pass: Cell::new(None),
+            was_refused: Cell::new(false),
             addresses: RefCell::default(),
             context: RefCell::default(),
             parts: Parts::default(),
@@ -96,6 +103,13 @@ impl Thread {
             *cached = Some(context.clone());
         }
         Some(work(&context))
+    }
+
+    /// For an allocation that does not fit. Says whether its caller will free what it keeps and try again, as
+    /// PyTorch does outside a capture.
+    pub fn refuses_once(&self) -> bool {
+        let will_retry = || !self.process.is_capturing() && is_called_by_caching_allocator();
+        !self.was_refused.get() && will_retry() && !self.was_refused.replace(true)
     }
 
     pub fn context(&self) -> Option<Arc<Context>> {

@@ -3,7 +3,9 @@
 use std::time::{Duration, Instant};
 
 use super::Mutex;
-use crate::tuning::backoff::{FIRST_REST, LONGEST_REST, NAP, SLEEP_AFTER, YIELD_AFTER};
+use crate::tuning::backoff::{
+    FIRST_REST, LONGEST_NAP, LONGEST_REST, NAP, NAPS, SLEEP_AFTER, YIELD_AFTER,
+};
 
 /// Polls until there is an answer, or `limit` has passed. `poll` is told the time spent so far.
 #[inline]
@@ -29,7 +31,7 @@ fn keep_polling<T>(limit: Duration, mut poll: impl FnMut(Duration) -> Option<T>)
         match spent {
             _ if spent < YIELD_AFTER => std::hint::spin_loop(),
             _ if spent < SLEEP_AFTER => std::thread::yield_now(),
-            _ => warpshim_ledger::sleep(NAP.as_nanos() as u64),
+            _ => warpshim_ledger::sleep((spent / NAPS).clamp(NAP, LONGEST_NAP).as_nanos() as u64),
         }
     }
 }

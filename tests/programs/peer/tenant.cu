@@ -7,6 +7,8 @@
 #include <sstream>
 
 #include <cuda.h>
+#include <dlfcn.h>
+#include <fcntl.h>
 #include <sys/wait.h>
 
 #include "../threads.h"
@@ -29,16 +31,24 @@ template <class T = size_t> static T next(Line &line) {
 
 static string status(int code) { return code == 0 ? "ok" : (cudaGetLastError(), "error " + to_string(code)); }
 
+template <class Call> static void as_caching_allocator(Call &call) {
+    const auto through = (int (*)(int (*)(void *), void *))dlsym(dlopen(getenv("TEST_ALLOCATOR"), RTLD_NOW), "call_through");
+    through([](void *call) { return (*static_cast<Call *>(call))(), 0; }, &call);
+}
+
 static string allocate_by(const string &allocator, const string &name, size_t bytes) {
     void *memory;
     size_t pitch = 0;
     int code;
-    const auto allocate = [&] {
+    auto allocate = [&] {
         code = allocator == "async"     ? cudaMallocAsync(&memory, bytes, stream)
+               : allocator == "managed" ? cudaMallocManaged(&memory, bytes)
                : allocator == "pitched" ? cudaMallocPitch(&memory, &pitch, 1000, bytes / 1024)
                                         : cudaMalloc(&memory, bytes);
     };
-    allocator == "cancelled" ? with_cancellation_pending(allocate) : allocate();
+    allocator == "cancelled" ? with_cancellation_pending(allocate)
+    : allocator == "cached"  ? as_caching_allocator(allocate)
+                             : allocate();
     if (code != 0) return status(code);
     allocations[name].stream = stream;
     allocations[name].adopt(memory, pitch ? pitch * (bytes / 1024) : bytes, ++serial);
@@ -99,7 +109,9 @@ static string digest(const Shadowed &memory) {
 }
 
 static string obey(const string &verb, const string &name, Line &line) {
-    if (verb == "plain" || verb == "pitched" || verb == "async" || verb == "cancelled") return allocate_by(verb, name, next(line));
+    for (const char *allocator : {"plain", "pitched", "async", "managed", "cancelled", "cached"}) {
+        if (verb == allocator) return allocate_by(verb, name, next(line));
+    }
     if (verb == "open") return open_handle(name, line);
     Shadowed &memory = allocations.at(name);
 
@@ -133,6 +145,10 @@ static string obey(const string &verb, const string &name, Line &line) {
     } else if (verb == "begin-capture") {
         OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
         memory.launch_only(0);
+    } else if (verb == "begin-registering") {
+        const unsigned yes = 1;
+        OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed));
+        cuPointerSetAttribute(&yes, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, CUdeviceptr(memory.device));
     } else if (verb == "end-capture") {
         cudaGraph_t captured;
         OK(cudaStreamEndCapture(stream, &captured));
@@ -165,6 +181,10 @@ static string obey(Line &line) {
     const string verb = next<string>(line);
     if (verb == "wait") return status(cudaDeviceSynchronize());
     if (verb == "query") return status(cudaStreamQuery(stream));
+    if (verb == "exit") exit(0);
+    if (verb == "open-file") return status(open(next<string>(line).c_str(), O_CREAT, 0600) < 0);
+    if (verb == "prepare-context") return status(cuCtxSetFlags(CU_CTX_SYNC_MEMOPS));
+    if (CUdevice device; verb == "which-device") return status(cuCtxGetDevice(&device));
     if (verb == "device") {
         OK(cudaSetDevice(next(line)));
         return status(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));

@@ -97,6 +97,8 @@ struct Resources {
     static bool has_peer() {
         int gpus, linked = 0;
         OK(cudaGetDeviceCount(&gpus));
+        // Only a program that sees every GPU and uses one can be moved.
+        if (getenv("TEST_ONE_GPU")) gpus = 1;
         if (gpus > 1) OK(cudaDeviceCanAccessPeer(&linked, 0, 1));
         return linked;
     }

@@ -131,6 +131,24 @@ CASE(a_refusal_and_a_fault_are_the_drivers, sliced()) {
     print_refusal("fault", cudaDeviceSynchronize());
 }
 
+__global__ void sign(volatile unsigned *words, unsigned value) {
+    linger(BLOCK_MICROSECONDS);
+    words[blockIdx.x] = value;
+}
+
+CASE(another_threads_wait_covers_a_launch_that_it_has_seen_run, sliced()) {
+    const unsigned blocks = many_blocks();
+    Mapped words(blocks);
+    volatile unsigned *seen = words;
+    for (unsigned round = 1; round <= ROUNDS; round++) {
+        std::thread launcher([&] { sign<<<blocks, 1, 0, cudaStreamPerThread>>>(words, round); });
+        while (seen[0] != round) usleep(50);
+        OK(round % 2 ? cudaDeviceSynchronize() : cudaStreamSynchronize(cudaStreamLegacy));
+        verify("words", words.read(), Words(blocks, round));
+        launcher.join();
+    }
+}
+
 CASE(exit_does_not_wait_for_a_turn, sliced()) {
     const unsigned blocks = many_blocks();
     Buffer<> &words = *new Buffer(blocks);

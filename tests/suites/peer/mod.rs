@@ -1,5 +1,6 @@
 //! Memory that spills, lies in stripes, and is swapped. The programs check every byte themselves.
 
+mod frameworks;
 mod random_memory;
 mod spill;
 mod swap;
@@ -9,43 +10,51 @@ use std::path::PathBuf;
 
 use warpshim_tests::{Machine, Outcome, Program, Run, Running};
 
-const MIB: u64 = 1 << 20;
-const OUT_OF_MEMORY: &str = "error 2";
+pub const MIB: u64 = 1 << 20;
+pub const OUT_OF_MEMORY: &str = "error 2";
 
 fn program(source: &str) -> PathBuf {
     Program::new(format!("peer/{source}")).flags(["-O2", "-lcuda"]).build()
 }
 
 /// `peer/tenant.cu`, which does as it is told.
-struct Tenant(Running);
+pub struct Tenant(pub Running);
 
 impl Tenant {
     /// A job of its own, with these `WARPSHIM_` settings.
-    fn start(machine: &Machine, job: &str, settings: &[(&str, &str)]) -> Self {
+    pub fn start(machine: &Machine, job: &str, settings: &[(&str, &str)]) -> Self {
         Self::of(Self::job(machine, job, settings))
     }
 
-    fn job(machine: &Machine, job: &str, settings: &[(&str, &str)]) -> Run {
+    pub fn job(machine: &Machine, job: &str, settings: &[(&str, &str)]) -> Run {
         let run = machine.job(job, program("tenant.cu")).arg("obey");
         settings.iter().fold(run, |run, (name, value)| run.env(&format!("WARPSHIM_{name}"), value))
     }
 
+    /// One whose `cached` allocations seem to come from PyTorch's allocator.
+    pub fn with_cache(machine: &Machine, job: &str, settings: &[(&str, &str)]) -> Self {
+        let library = Program::new("peer/caching_allocator.c")
+            .flags(["-shared", "-fPIC"])
+            .output("libc10_cuda.so");
+        Self::of(Self::job(machine, job, settings).env("TEST_ALLOCATOR", library.build()))
+    }
+
     /// Without the shim, so that it sees the GPUs as they are.
-    fn observer(machine: &Machine) -> Self {
+    pub fn observer(machine: &Machine) -> Self {
         Self::of(machine.run(program("tenant.cu")).arg("obey"))
     }
 
-    fn of(run: Run) -> Self {
+    pub fn of(run: Run) -> Self {
         Self(run.start())
     }
 
-    fn ask(&mut self, line: &str) -> String {
+    pub fn ask(&mut self, line: &str) -> String {
         self.0.ask(line)
     }
 
     /// Each of the orders, which semicolons part, must succeed.
     #[track_caller]
-    fn does(&mut self, orders: &str) -> &mut Self {
+    pub fn does(&mut self, orders: &str) -> &mut Self {
         for order in orders.split("; ") {
             assert_eq!(self.ask(order), "ok", "{order}");
         }
@@ -53,23 +62,23 @@ impl Tenant {
     }
 
     #[track_caller]
-    fn allocates(&mut self, name: &str, mebibytes: u64) -> &mut Self {
+    pub fn allocates(&mut self, name: &str, mebibytes: u64) -> &mut Self {
         self.does(&format!("plain {name} {}", mebibytes * MIB))
     }
 
-    fn is_refused(&mut self, mebibytes: u64) -> bool {
+    pub fn is_refused(&mut self, mebibytes: u64) -> bool {
         self.ask(&format!("plain refused {}", mebibytes * MIB)) == OUT_OF_MEMORY
     }
 
     /// The free and the total bytes that it is told of.
-    fn room(&mut self) -> (u64, u64) {
+    pub fn room(&mut self) -> (u64, u64) {
         let answer = self.ask("room");
         let (free, total) = answer.split_once(' ').unwrap();
         (free.parse().unwrap(), total.parse().unwrap())
     }
 
     /// Whole MiB that are in use on each of the first GPUs. For an observer.
-    fn used<const GPUS: usize>(&mut self) -> [u64; GPUS] {
+    pub fn used<const GPUS: usize>(&mut self) -> [u64; GPUS] {
         std::array::from_fn(|gpu| {
             let (free, total) = self.does(&format!("device {gpu}")).room();
             (total - free) / MIB
@@ -78,14 +87,14 @@ impl Tenant {
 
     /// It checks all that it still holds. The shim must have said nothing.
     #[track_caller]
-    fn finish(self) -> Outcome {
+    pub fn finish(self) -> Outcome {
         let outcome = self.0.succeeds();
         assert!(outcome.complaints().is_empty());
         outcome
     }
 }
 
-fn machine(gpus: u32, mebibytes: u64, options: &[&str]) -> Machine {
+pub fn machine(gpus: u32, mebibytes: u64, options: &[&str]) -> Machine {
     let (gpus, memory) = (gpus.to_string(), format!("{mebibytes}MiB"));
     Machine::new(&[&["--gpus", &gpus, "--memory", &memory], options].concat())
 }

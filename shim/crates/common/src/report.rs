@@ -137,6 +137,9 @@ pub struct MemoryReport {
     pub swapped_out_bytes: u64,
     /// Calls that the job's memory limit made fail.
     pub refused: u64,
+    /// Calls that waited for other processes to free a GPU.
+    pub waits: u64,
+    pub suspensions: u64,
 }
 
 /// Zeros included, so that a script can read any reason without asking whether it is there.

@@ -8,7 +8,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use crate::identity::user;
-use crate::{node_policy, owners, roster, usage};
+use crate::{node_policy, order, owners, roster, usage};
 
 /// Where an administrator lets the users of a group meet.
 pub const SHARED: &str = "/run/warpshim";
@@ -60,7 +60,10 @@ pub fn is_ours(name: &str) -> bool {
         None => name,
     };
     let fixed = [roster::FILE_NAME, node_policy::FILE_NAME, node_policy::COPY_NAME];
-    ledger.ends_with(SUFFIX) || fixed.contains(&ledger) || usage::is_record(name)
+    ledger.ends_with(SUFFIX)
+        || fixed.contains(&ledger)
+        || usage::is_record(name)
+        || name.ends_with(order::SUFFIX)
 }
 
 /// A UUID as `nvidia-smi` prints it.

@@ -7,6 +7,7 @@ use std::{io, mem};
 use bytemuck::Zeroable;
 
 use crate::debt::Debt;
+use crate::presence::Presence;
 use crate::{Identity, Ledger, LedgerError, Member, Part, Row, SLOTS, ShareStatus, Slot, policy};
 
 /// The slot is held until this is dropped or the process ends, however it does. Any thread may use it.
@@ -131,7 +132,11 @@ impl LedgerEntry {
         me.slot = self.slot();
         members.retain(|it| !policy::is_suspect(it, me, now) || self.is_alive(it.slot));
         me.adopt_terms(&members);
-        members.retain(|it| it.slot != me.slot);
+        // Another job's process that is suspended needs no turn, and outranks nobody.
+        let is_there = |it: &Member| {
+            it.job == self.job || !Presence::of(&rows[it.slot]).stage().is_suspended()
+        };
+        members.retain(|it| it.slot != me.slot && is_there(it));
         if me.status.terms().compute_limit.is_some() {
             let debts = rows.iter().enumerate().filter_map(|(slot, row)| Debt::of(slot, row, now));
             for debt in debts.filter(|debt| debt.job == self.job) {

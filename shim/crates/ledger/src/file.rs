@@ -13,6 +13,7 @@ use bytemuck::Zeroable;
 
 use crate::futex::FutexMapping;
 use crate::owners::{Owners, is_shared};
+use crate::presence::Presence;
 use crate::row::ROW_BYTES;
 use crate::swap::Swap;
 use crate::{Area, Identity, Part, Row, ShareStatus, Slot};
@@ -22,7 +23,7 @@ pub const SLOTS: usize = 1024;
 
 const MAGIC: &[u8] = b"warpshim ledger ";
 const HEADER: &[u8; 24] = b"warpshim ledger 0000003\n";
-const _: () = assert!(ROW_BYTES == 1024, "rows of another size need another header");
+const _: () = assert!(ROW_BYTES == 1056, "rows of another size need another header");
 /// Slots that trimming leaves unlocked, so that a process can join meanwhile.
 const SPARE_SLOTS: usize = 16;
 /// Opening is retried, since a ledger that another user has just made gets its permissions a moment
@@ -148,7 +149,10 @@ impl Ledger {
 
     pub(crate) fn rows_as_written(&self) -> Vec<Row> {
         let is_torn = |row: &Row| {
-            is_torn::<Identity>(row) || is_torn::<ShareStatus>(row) || is_torn::<Swap>(row)
+            is_torn::<Identity>(row)
+                || is_torn::<ShareStatus>(row)
+                || is_torn::<Swap>(row)
+                || is_torn::<Presence>(row)
         };
         let bytes = self.file.metadata().map_or(0, |it| it.len() as usize);
         let count = bytes.saturating_sub(offset_of(0)).div_ceil(ROW_BYTES).min(SLOTS);

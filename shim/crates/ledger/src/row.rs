@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable};
 /// A row's position in the ledger.
 pub type Slot = usize;
 
-pub(crate) const ROW_BYTES: usize = 1024;
+pub(crate) const ROW_BYTES: usize = 1056;
 const CHECKSUM_BYTES: usize = size_of::<u64>();
 
 /// Where a part lies in its row, with its checksum in front.
@@ -27,6 +27,7 @@ impl Area {
     pub(crate) const STATUS: Self = Self::IDENTITY.then(312);
     pub const MEMORY: Self = Self::STATUS.then(144);
     pub const SWAP: Self = Self::MEMORY.then(112);
+    pub(crate) const PRESENCE: Self = Self::SWAP.then(80);
 
     const fn then(self, bytes: usize) -> Self {
         let start = self.start + self.bytes;

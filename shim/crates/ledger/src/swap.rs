@@ -7,6 +7,7 @@ use std::cmp::Reverse;
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::presence::{Presence, Stage};
 use crate::{Area, LedgerEntry, MILLISECOND, Member, Part, SECOND, Slot, Terms};
 
 /// A process that has not written its part for this long is stopped, and is passed over.
@@ -84,7 +85,8 @@ impl Tenants {
         let tenant = |(slot, row)| {
             let Member { job, status, .. } = Member::of(slot, row)?;
             let tenant = Tenant { slot, job, terms: status.terms(), swap: row.get()? };
-            (slot != own.slot && entry.is_alive(slot)).then_some(tenant)
+            let is_there = Presence::of(row).stage() == Stage::OnGpu;
+            (slot != own.slot && is_there && entry.is_alive(slot)).then_some(tenant)
         };
         let others = entry.rows().iter().enumerate().filter_map(tenant).collect();
         Self::new(own, others, crate::now())

@@ -5,11 +5,12 @@ mod names;
 use warpshim_common::SealReason;
 
 use crate::dispatch::CodeCall;
+use crate::dispatch::suspension::Obstacle;
 use crate::driver::{Api, Event, RawStream, family_of};
 use crate::state::{Ending, Recorder};
 use names::{
     ABOUT_LOADED_CODE, ABOUT_ONE_KERNEL, COLLECTIVES, EventArgument, GATES, HARMLESS,
-    KernelArguments, REASONS, RECORDERS, SETTINGS, STREAMS,
+    KernelArguments, OBSTACLES, REASONS, RECORDERS, SETTINGS, STREAMS,
 };
 
 /// Whether the function's export goes straight to the real one. Nothing newer than the table does.
@@ -56,6 +57,8 @@ pub struct Description {
     pub workload: Option<Workload>,
     /// It may change which launches the driver accepts, or how it runs them.
     pub changes_launches: bool,
+    /// What it makes of the process, as far as suspending it goes.
+    pub obstacle: Option<Obstacle>,
     /// It tells others that earlier work is done.
     signals: bool,
     /// `None` for a call that has no stream, or whose signature is not known.
@@ -90,6 +93,7 @@ impl Description {
             ending: ending_of(family),
             workload,
             changes_launches: starts_with_any(family, SETTINGS),
+            obstacle: obstacle_of(family),
             signals: family.ends_with("CtxRecordEvent") || family.starts_with("cuSignal"),
             stream_at,
             kernel_at: ABOUT_ONE_KERNEL.iter().find(|row| row.0 == family).map(|row| row.1),
@@ -119,6 +123,7 @@ impl Description {
             ending: Ending::UNKNOWN,
             workload,
             changes_launches: true,
+            obstacle: obstacle_of(family),
             signals: true,
             stream_at,
             kernel_at: None,
@@ -205,6 +210,10 @@ fn class_of(family: &str) -> Class {
         let row = REASONS.iter().find(|(_, words)| has_any(family, words));
         Class::Careful(row.map_or(SealReason::OtherCall, |&(reason, _)| reason))
     }
+}
+
+fn obstacle_of(family: &str) -> Option<Obstacle> {
+    OBSTACLES.iter().find(|(_, words)| has_any(family, words)).map(|row| row.0)
 }
 
 fn ending_of(family: &str) -> Ending {

@@ -2,6 +2,8 @@
 
 use warpshim_common::SealReason;
 
+use crate::dispatch::suspension::Obstacle;
+
 /// Families that neither queue work nor wait for any, and change nothing that the shim follows.
 /// Most queries about a kernel are not among them, because they may load its module.
 pub const HARMLESS: &[&str] = &[
@@ -80,6 +82,16 @@ pub const REASONS: &[(SealReason, &[&str])] = &[
     (SealReason::Event, &["Event"]),
     (SealReason::Memory, &["cuMem", "Array", "cuIpc"]),
     (SealReason::Module, &["cuModule", "cuLibrary", "cuLink", "cuFunc", "cuKernel", "cuOccupancy"]),
+];
+
+/// The same for what keeps a process from being suspended from then on.
+pub const OBSTACLES: &[(Obstacle, &[&str])] = &[
+    (
+        Obstacle::Shared,
+        &["cuIpc", "cuMemExport", "PoolExport", "Import", "cuGraphics", "cuMulticast", "cuEGL"],
+    ),
+    (Obstacle::Registered, &["cuMemGetHandleForAddressRange", "cuPointerSetAttribute"]),
+    (Obstacle::Managed, &["cuLibraryGetManaged"]),
 ];
 
 /// How the names start of the calls that ask about a module or its kernels, or set their options.

@@ -8,7 +8,7 @@ use warpshim_common::SealReason;
 use super::{Out, rows};
 use crate::api::hook::{Hook, hooks};
 use crate::dispatch::{self, memory, memory::exposure};
-use crate::driver::{IpcHandle, RawContext, Status, is_called_by_nccl, status_of};
+use crate::driver::{IpcHandle, RawContext, SUCCESS, Status, is_called_by_nccl, status_of};
 use crate::memory::is_wanted;
 use crate::state::PlacedAllocation;
 
@@ -70,12 +70,14 @@ hooks! {
 
     /// Its one attribute is what a library sets before it hands memory to a network card.
     fn cuPointerSetAttribute(call; value: *const c_void, name: c_uint, address: u64) {
-        let Some(ours) = exposure::placed_at(address) else { return memory::uncounted(call.forward) };
+        let Some(ours) = exposure::placed_at(address) else { return exposure::register(address, call.forward) };
         exposure::register(address, || {
-            // Only the chunks can change how copies behave, and not every driver lets them.
-            let _ = call.forward();
-            // SAFETY: the program vouches for the value.
-            status_of(unsafe { ours.shadow.set(name, value) })
+            // Only the chunks can change how copies behave, and only the shadow is asked about that.
+            match call.forward() {
+                // SAFETY: the program vouches for the value.
+                SUCCESS => status_of(unsafe { ours.shadow.set(name, value) }),
+                failure => failure,
+            }
         })
     }
 

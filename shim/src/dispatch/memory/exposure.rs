@@ -6,6 +6,7 @@ use warpshim_common::SealReason::Memory;
 use warpshim_ledger::without_cancellation;
 
 use crate::dispatch::carefully;
+use crate::dispatch::suspension::{Obstacle, note_obstacle};
 use crate::driver::{self, Device, IpcHandle, SUCCESS, Status, status_of};
 use crate::memory::{self, ipc, swap};
 use crate::state::{PlacedAllocation, Thread, process};
@@ -38,6 +39,7 @@ pub fn pin(address: u64) {
 
 /// For a call by which something outside CUDA learns where the memory lies.
 pub fn register(address: u64, forward: impl FnOnce() -> Status) -> Status {
+    note_obstacle(Obstacle::Registered);
     pin(address);
     carefully(Memory, forward)
 }
@@ -65,6 +67,7 @@ pub fn export(
     forward: impl FnOnce() -> Status,
     give: impl FnOnce(IpcHandle),
 ) -> Status {
+    note_obstacle(Obstacle::Shared);
     let Some(allocation) = placed_at(address) else { return carefully(Memory, forward) };
     // The driver refuses to export stream-ordered memory, which can then go on moving.
     if allocation.owner.is_some() {
@@ -79,6 +82,7 @@ pub fn open(
     forward: impl FnOnce() -> Status,
     give: impl FnOnce(u64),
 ) -> Status {
+    note_obstacle(Obstacle::Shared);
     carefully(Memory, || match ipc::open(handle, flags) {
         Some(opened) => opened.map(give).err().unwrap_or(SUCCESS),
         None => forward(),

@@ -5,7 +5,9 @@ use warpshim_common::SealReason;
 use super::reclaiming;
 use crate::dispatch::carefully;
 use crate::driver::{Device, ExecutableGraph, RawStream, Status};
+use crate::exec::sliced;
 use crate::share::limits::graphs;
+use crate::state::Thread;
 
 /// For a call that adds an allocation on `device` to a graph, or any other node if there is none.
 pub fn add_node(allocation: Option<(Device, u64)>, forward: impl FnOnce() -> Status) -> Status {
@@ -17,6 +19,7 @@ pub fn add_node(allocation: Option<(Device, u64)>, forward: impl FnOnce() -> Sta
 
 pub fn upload(graph: ExecutableGraph, stream: RawStream, forward: impl Fn() -> Status) -> Status {
     carefully(SealReason::Graph, || {
+        sliced::graphs::before_upload(Thread::current(), graph, stream);
         graphs::upload(graph, stream, || reclaiming(None, || 0, forward))
     })
 }

@@ -6,6 +6,7 @@ pub mod graphs;
 pub mod physical;
 pub mod placement;
 pub mod pools;
+pub(super) mod room;
 
 use std::sync::Arc;
 
@@ -103,7 +104,7 @@ pub fn allocate(
 
 pub fn create_array(bytes: u64, forward: impl Fn() -> Status, made: impl Fn() -> u64) -> Status {
     counted_in_context(true, bytes, forward, |_, record, forward| {
-        plain::create_array(record, forward, made)
+        room::awaiting(record.device, bytes, false, || plain::create_array(record, forward, &made))
     })
 }
 

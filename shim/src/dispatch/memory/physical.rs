@@ -2,20 +2,22 @@
 
 use std::ops::Range;
 
-use super::{counted, exposure, reclaiming, status_of};
+use super::{counted, exposure, reclaiming, room, status_of};
 use crate::driver::{Device, INVALID_VALUE, Status};
 use crate::share::limits::physical;
+use crate::state::Thread;
 
 /// `made` reads the handle.
 pub fn create(
     device: Device,
     bytes: u64,
     forward: impl Fn() -> Status,
-    made: impl FnOnce() -> u64,
+    made: impl Fn() -> u64,
 ) -> Status {
-    let create = || reclaiming(Some(device), || bytes, &forward);
+    let create =
+        || physical::create(device, bytes, || reclaiming(Some(device), || bytes, &forward), &made);
     counted(&forward, || {
-        Some(status_of(physical::create(device, bytes, create, made), device, bytes))
+        Some(status_of(room::awaiting(device, bytes, true, create), device, bytes))
     })
 }
 
@@ -33,6 +35,8 @@ pub fn release(handle: u64, forward: impl Fn() -> Status) -> Status {
 }
 
 pub fn map(range: Range<u64>, handle: u64, forward: impl Fn() -> Status) -> Status {
+    // An allocator creates all the pieces of one request before it maps any.
+    Thread::current().was_refused.set(false);
     counted(&forward, || Some(physical::map(range, handle, || reclaiming(None, || 0, &forward))))
 }
 

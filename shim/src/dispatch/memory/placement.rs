@@ -3,7 +3,8 @@
 use warpshim_common::{MemoryReport, SealReason};
 use warpshim_ledger::{LedgerEntry, Terms};
 
-use crate::dispatch::carefully;
+use super::room;
+use crate::dispatch::{carefully, suspension};
 use crate::driver::{Device, SUCCESS};
 use crate::memory::{self, JobSharing, PlacementRequest};
 use crate::share::{self, limits};
@@ -33,6 +34,10 @@ impl JobSharing for ThisJob {
         share::gpu(device).map(|gpu| &gpu.entry)
     }
 
+    fn is_siblings_home(&self, device: Device) -> bool {
+        share::is_siblings_home(device)
+    }
+
     fn terms(&self, device: Device) -> Terms {
         share::gpu(device).map(|gpu| gpu.terms()).unwrap_or_default()
     }
@@ -45,7 +50,8 @@ pub fn start() {
 
 /// At exit.
 pub fn finish() -> MemoryReport {
-    MemoryReport { refused: limits::refusals(), ..memory::finish() }
+    let (refused, waits, suspensions) = (limits::refusals(), room::waits(), suspension::count());
+    MemoryReport { refused, waits, suspensions, ..memory::finish() }
 }
 
 /// Gives the allocation's address. `native` asks the driver, within the job's limit.
@@ -54,7 +60,11 @@ pub fn allocate(
     request: &PlacementRequest,
     mut native: impl FnMut() -> Result<u64, AllocationError>,
 ) -> Result<u64, AllocationError> {
-    if memory::is_on() { memory::allocate(request, &mut native) } else { native() }
+    let attempt =
+        || if memory::is_on() { memory::allocate(request, &mut native) } else { native() };
+    let answer = room::awaiting(request.home, request.bytes, request.may_be_retried(), attempt);
+    Thread::current().was_refused.set(answer == Err(AllocationError::RefusedOnce));
+    answer
 }
 
 /// A wait that has ended may have ended a stream-ordered free.

@@ -47,7 +47,7 @@ impl ContextQueue {
                 .inspect(|()| counters.events.count()),
             Op::Graph { stream, graph }
                 if thread.process.has(Flag::Outranked)
-                    && sliced::graphs::may_queue(thread, graph) =>
+                    && sliced::graphs::may_queue(thread, graph, &self.context) =>
             {
                 self.write_work(thread, |Writer { accepted, end }| {
                     let stream = stream.or_default(false);

@@ -17,7 +17,7 @@ use warpshim_ledger::without_cancellation;
 pub use exclusion::await_slices;
 
 use super::master::in_stops;
-use crate::driver::Status;
+use crate::driver::{SUCCESS, Status, is_sticky};
 use crate::state::{Context, Executor, Op, StreamId, Table, Thread, new_table};
 use crate::sync::{Backoff, Mutex};
 use crate::tuning::master::LONGEST_STOP;
@@ -58,6 +58,11 @@ struct Slicing<'a> {
 
 /// Why work goes whole. Work that is short, or no longer outranked, needs no reason.
 type Whole = Option<UnslicedReason>;
+
+/// What a launch returns when a later part has failed. A fault of an earlier part is for later calls to report.
+fn status_after(failure: Status) -> Status {
+    if is_sticky(failure) { SUCCESS } else { failure }
+}
 
 /// Whether the operation may be worth cutting, as far as is known before it has waited for its turn.
 pub fn may_be_long(op: &Op, pacer: &dyn Pacer) -> bool {

@@ -184,7 +184,7 @@ fn receive_region(
         let (at, tier) = (region.mapped_end(), Tier::Gpu(device));
         let block = Block::import(descriptor?.as_fd(), bytes).ok()?;
         region.addresses.map(at, &block, &[device]).ok()?;
-        let memory = ChunkMemory { block, tier, _peer_charge: None };
+        let memory = ChunkMemory { block, tier, extra_charge: None };
         region.chunks.push(Chunk { at, belongs: tier, memory, _charge: None });
     }
     (region.mapped_end() == region.addresses.range.end).then_some(region)

@@ -40,6 +40,10 @@ impl JobSharing for FailingJob {
         Some(self.entry)
     }
 
+    fn is_siblings_home(&self, _: Device) -> bool {
+        false
+    }
+
     fn terms(&self, _: Device) -> Terms {
         let is_due = process().has(Flag::Stop) && self.reads_in_move.fetch_add(1, Relaxed) == 4;
         assert!(!is_due, "planted");
@@ -60,7 +64,7 @@ fn fill(heap: &mut Heap) -> Vec<u64> {
         (Region::reserve(CHUNKS * GRANULE, GPU, None).unwrap(), Tier::Gpu(GPU));
     for _ in 0..CHUNKS {
         let (at, memory) =
-            (region.mapped_end(), ChunkMemory { block: block(), tier, _peer_charge: None });
+            (region.mapped_end(), ChunkMemory { block: block(), tier, extra_charge: None });
         region.push(Chunk { at, belongs: tier, memory, _charge: None }, &[]).unwrap();
         fake_mapping::write(at, at).unwrap();
         // With spares, the move does not depend on this machine's free memory.

@@ -59,6 +59,7 @@ pub fn status_of(result: Result<(), AllocationError>, device: Device, bytes: u64
             SUCCESS
         }
         Err(AllocationError::OverLimit) => refuse(device, bytes),
+        Err(AllocationError::RefusedOnce) => OUT_OF_MEMORY,
         Err(AllocationError::Driver(status)) => status,
     }
 }

@@ -65,6 +65,10 @@ pub fn destroy_array(handle: u64, forward: impl FnOnce() -> Status) -> Status {
     status
 }
 
+pub fn addresses() -> Vec<u64> {
+    limits().pointers.keys()
+}
+
 /// Refunds what the end of those contexts has freed. Pools, graphs and `cuMemCreate` keep their memory.
 pub fn contexts_ended(has_ended: impl Fn(RawContext) -> bool) {
     recount();

@@ -42,7 +42,7 @@ pub fn own_limit(device: Device, total: u64) -> Option<u64> {
 
 /// The job's memory on a GPU where this process may have no entry, or the job no process yet.
 fn usage_on(name: &str, total: u64, own_limit: impl FnOnce() -> Option<u64>) -> Usage {
-    if let Some(gpu) = gpu::all().find(|gpu| gpu.name == name) {
+    if let Some(gpu) = gpu::all().find(|gpu| gpu.name() == name) {
         return gpu.with_quota(MemoryQuota::usage);
     }
     without_cancellation(|| {

@@ -14,8 +14,8 @@ impl GangLedgers {
     pub fn find(gpu: &SharedGpu) -> Self {
         let others = directory::ledgers(job::directory()).into_iter().flatten();
         let opened = others
-            .filter(|(name, _)| *name != gpu.name)
-            .filter_map(|(name, path)| Some((Ledger::inspect(&path).ok()?, name < gpu.name)));
+            .filter(|(name, _)| *name != gpu.name())
+            .filter_map(|(name, path)| Some((Ledger::inspect(&path).ok()?, name < gpu.name())));
         Self(opened.filter(|(ledger, _)| members(ledger, gpu).next().is_some()).collect())
     }
 

@@ -112,7 +112,7 @@ impl SharedGpu {
         let mut turn = self.turns.turn.lock();
         if turn.is_sampled() {
             let sample;
-            (turn, sample) = self.unlocked(turn, || Sample::of(self.device));
+            (turn, sample) = self.unlocked(turn, || Sample::of(self));
             if turn.is_sampled() {
                 let is_alone = turn.state() == TurnState::Alone;
                 turn.sampler.add(sample, is_alone, &self.turns);
@@ -134,7 +134,7 @@ impl SharedGpu {
         loop {
             let is_urgent = trigger == Trigger::Event || turn.is_starting || !turn.may_queue();
             let polls = turn.in_flight.polls(is_urgent);
-            if !polls.is_empty() && !is_stopped() {
+            if !polls.is_empty() && !is_stopped() && !self.is_off.load(Relaxed) {
                 let answers: Vec<_>;
                 (turn, answers) =
                     self.unlocked(turn, || polls.into_iter().map(StreamPoll::run).collect());

@@ -9,8 +9,7 @@ use warpshim_ledger::now;
 use warpshim_ledger::policy::IDLE_POLL;
 
 use super::{Turns, streams_on};
-use crate::driver::Device;
-use crate::share::sharing;
+use crate::share::{SharedGpu, sharing};
 use crate::tuning::share::sampler::*;
 
 pub struct Sample {
@@ -20,8 +19,9 @@ pub struct Sample {
 
 impl Sample {
     /// It calls the driver, so the turn's lock is not held.
-    pub fn of(device: Device) -> Self {
-        let (streams, may_query) = (streams_on(device), sharing().turns.enter());
+    pub fn of(gpu: &SharedGpu) -> Self {
+        let may_query = sharing().turns.enter().filter(|_| !gpu.is_off.load(Relaxed));
+        let streams = streams_on(gpu.device);
         // An open master keeps its stream busy, so none is sealed for this.
         let is_busy = may_query.is_some()
             && streams.iter().any(|(context, it)| context.poll_stream(*it) == Some(false));

@@ -38,6 +38,8 @@ pub struct Turn {
     need: Need,
     pub window: Window,
     is_contended: bool,
+    /// The process is suspended, so calls that wait here have no use for a turn.
+    is_off: bool,
     pub is_sole_user: bool,
     /// When the ledger is next read. It is zero until the first time.
     pub next_update: u64,
@@ -73,6 +75,7 @@ impl Turn {
             need: Need::default(),
             window: Window::USUAL,
             is_contended: false,
+            is_off: false,
             is_sole_user: false,
             next_update: 0,
             is_starting: false,
@@ -143,6 +146,9 @@ impl Turn {
     }
 
     fn need(&self, now: u64) -> Need {
+        if self.is_off {
+            return Need::default();
+        }
         let is_drained = !self.in_flight.any(|it| !it.is_loading(now));
         let is_in_grace = self.may_queue() && (!is_drained || now < self.grace_ends());
         Need {
@@ -164,6 +170,7 @@ impl Turn {
     /// streams and calls this again.
     pub fn update(&mut self, gpu: &SharedGpu) {
         let (entry, was) = (&gpu.entry, self.state());
+        self.is_off = gpu.is_off.load(Relaxed);
         let (was_metered, was_sampled) = (self.is_metered(), self.is_sampled());
         if was_metered && (was.has_work() || self.need(now()).has_work) {
             self.gang = self.gang_ledgers.read(gpu);

@@ -9,15 +9,19 @@ mod physical;
 pub use physical::{PhysicalMemory, PhysicalRef};
 
 use super::{Table, new_table};
-use crate::driver::{Device, Pool, RawContext, Status};
+use crate::driver::{Device, OUT_OF_MEMORY, Pool, RawContext, Status};
 
 /// Why there is no memory for a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AllocationError {
     /// The job's limit has no room for it.
     OverLimit,
+    /// The GPU is full, and the caller will try again once it has emptied its cache.
+    RefusedOnce,
     Driver(Status),
 }
+
+pub const FULL: AllocationError = AllocationError::Driver(OUT_OF_MEMORY);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct AllocationRecord {
@@ -55,6 +59,10 @@ impl AllocationTable {
 
     pub fn get(&self, key: u64) -> Option<AllocationRecord> {
         self.0.get(&key).map(|record| *record)
+    }
+
+    pub fn keys(&self) -> Vec<u64> {
+        self.0.iter().map(|it| *it.key()).collect()
     }
 
     pub fn take(&self, key: u64) -> Option<AllocationRecord> {

@@ -53,6 +53,10 @@ impl Peers {
         RawContext::create_on(peer).inspect(|&context| _ = contexts.insert(peer, context))
     }
 
+    pub fn has_context_on(&self, peer: Device) -> bool {
+        self.contexts.lock().contains_key(&peer)
+    }
+
     /// Keeps an unneeded resource for [`Self::destroy_retired`]. `context` came from [`Self::context_on`].
     pub fn retire(&self, context: RawContext, resource: PeerResource) {
         self.retired.lock().push((context, resource));

@@ -74,10 +74,10 @@ impl State {
     }
 
     /// Tells the machine how many contexts this process has on a device.
-    fn publish_contexts(&self, device: usize) {
+    pub fn publish_contexts(&self, device: usize) {
         let live =
             self.contexts.handles_where(|context| context.active && context.device == device);
-        self.devices[device].heap.tenancy.set_contexts(live.len());
+        self.devices[device].heap.tenancy().set_contexts(live.len());
     }
 
     pub fn push_context(&mut self, context: Handle) {

@@ -22,6 +22,8 @@ pub struct Device {
     pub gpu: u32,
     pub shared: Gpu,
     pub heap: Arc<Heap>,
+    /// What it held when the process was last checkpointed.
+    pub checkpointed_bytes: u64,
     pub primary: Handle,
     pub primary_retains: usize,
     pub default_pool: Handle,
@@ -53,6 +55,7 @@ impl State {
             gpu,
             shared,
             heap,
+            checkpointed_bytes: 0,
             primary,
             primary_retains: 0,
             default_pool: pool,

@@ -6,6 +6,7 @@
 
 mod api;
 mod capture;
+mod checkpoint;
 mod code;
 mod context;
 mod device;

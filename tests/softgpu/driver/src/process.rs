@@ -8,8 +8,8 @@ use softgpu_machine::Counter;
 
 use crate::settings::{Settings, Trace};
 use crate::state::{self, Driver};
-use crate::thread;
 use crate::work::model;
+use crate::{checkpoint, thread};
 
 static SETTINGS: OnceLock<Result<Settings>> = OnceLock::new();
 /// What every call fails with in a forked child or after shutdown, else 0. Relaxed throughout: it
@@ -70,7 +70,10 @@ pub fn driver() -> Result<Driver> {
 /// Runs an exported function's body.
 pub fn enter(name: &'static str, body: impl FnOnce() -> Result) -> Status {
     thread::CALL.set(name);
-    let status = Status::from(inject_failure(name).and_then(|()| model::charging(name, body)));
+    let call = || inject_failure(name).and_then(|()| model::charging(name, body));
+    let passes_lock =
+        name.starts_with("cuCheckpoint") || open().is_err() || thread::runs_host_functions();
+    let status = Status::from(if passes_lock { call() } else { checkpoint::while_running(call) });
     leave(name, status);
     status
 }

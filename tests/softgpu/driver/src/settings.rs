@@ -1,6 +1,7 @@
 //! What the environment says of this process: the software GPU's variables, and CUDA's own.
 
 use std::env;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use softgpu_abi::{Result, Status};
@@ -19,7 +20,7 @@ pub enum Trace {
 pub struct Settings {
     pub machine: Machine,
     /// This process's devices, each as its index in the machine.
-    pub visible: Vec<u32>,
+    visible: Vec<AtomicU32>,
     pub seed: Option<u64>,
     pub serial: bool,
     pub stall_limit: Duration,
@@ -27,6 +28,8 @@ pub struct Settings {
     pub latency: Option<Duration>,
     /// What each launch costs the thread that makes it.
     pub launch_cost: Duration,
+    /// What a checkpoint or a restore takes.
+    pub checkpoint_time: Duration,
     pub trace: Trace,
     pub failures: Failures,
     pub lossy_links: bool,
@@ -35,6 +38,13 @@ pub struct Settings {
     pub eager_loading: bool,
     pub blocking_launches: bool,
     pub force_ptx: bool,
+}
+
+/// What the driver says of itself, even before `cuInit`. Only checkpoints heed it.
+pub fn driver_version() -> i32 {
+    variable("SOFTGPU_DRIVER_VERSION")
+        .and_then(|it| it.parse().ok())
+        .unwrap_or(softgpu_abi::VERSION)
 }
 
 /// The GPU that an item of `CUDA_VISIBLE_DEVICES` names: by index, or by the start of its UUID.
@@ -68,7 +78,7 @@ impl Settings {
         let machine = Machine::from_environment()?;
         let connections = variable("CUDA_DEVICE_MAX_CONNECTIONS").and_then(|n| n.parse().ok());
         Ok(Self {
-            visible: visible(&machine)?,
+            visible: visible(&machine)?.into_iter().map(Into::into).collect(),
             machine,
             seed: number("SOFTGPU_SEED", 0)?,
             serial: is_set("SOFTGPU_SERIAL"),
@@ -76,6 +86,9 @@ impl Settings {
                 .map_or(softgpu_engine::Options::default().stall_limit, Duration::from_secs),
             latency: number("SOFTGPU_LATENCY_MS", 1)?.map(Duration::from_millis),
             launch_cost: Duration::from_nanos(number("SOFTGPU_LAUNCH_COST_NS", 0)?.unwrap_or(0)),
+            checkpoint_time: Duration::from_millis(
+                number("SOFTGPU_CHECKPOINT_MS", 0)?.unwrap_or(0),
+            ),
             trace: match variable("SOFTGPU_TRACE").as_deref() {
                 None => Trace::Off,
                 Some("faults") => Trace::Faults,
@@ -91,8 +104,21 @@ impl Settings {
         })
     }
 
+    pub fn devices(&self) -> usize {
+        self.visible.len()
+    }
+
+    /// Relaxed, like the next: it changes only while the process is locked.
+    pub fn gpu_of(&self, device: usize) -> u32 {
+        self.visible[device].load(Relaxed)
+    }
+
+    pub fn place(&self, device: usize, gpu: u32) {
+        self.visible[device].store(gpu, Relaxed);
+    }
+
     /// The arguments are this process's device numbers.
     pub fn are_peers(&self, device: usize, other: usize) -> bool {
-        device != other && self.machine.are_linked(self.visible[device], self.visible[other])
+        device != other && self.machine.are_linked(self.gpu_of(device), self.gpu_of(other))
     }
 }

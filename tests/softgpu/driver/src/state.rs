@@ -45,6 +45,8 @@ pub struct State {
     pub graph_allocations: Vec<Arc<Allocation>>,
     pub arrays: Table<Array>,
     pub mipmapped_arrays: Table<MipmappedArray>,
+    /// Memory from `cuMemCreate` has been exported or imported.
+    pub has_shared_physical: bool,
     last_id: u64,
 }
 
@@ -60,7 +62,7 @@ static STATE: OnceLock<Mutex<State>> = OnceLock::new();
 
 pub fn create(settings: &Settings) -> Result {
     let mut state = State { queue: Queue::new(settings.seed), ..State::default() };
-    for &gpu in &settings.visible {
+    for gpu in (0..settings.devices()).map(|device| settings.gpu_of(device)) {
         state.add_device(&settings.machine, gpu)?;
     }
     STATE.get_or_init(|| Mutex::new(state));

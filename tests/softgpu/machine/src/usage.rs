@@ -120,6 +120,12 @@ impl Tenancy {
         self.usage.cell(self.row, BYTES).fetch_sub(bytes, SeqCst);
     }
 
+    /// Leaves the GPU, and gives what was held.
+    pub fn vacate(&self) -> u64 {
+        self.set_contexts(0);
+        self.usage.cell(self.row, BYTES).swap(0, SeqCst)
+    }
+
     pub fn set_contexts(&self, count: usize) {
         self.usage.cell(self.row, CONTEXTS).store(count as u64, SeqCst);
     }

@@ -63,8 +63,22 @@ fn tell(out: Out<u8>, capacity: u32, text: &str) -> Result {
     out.set_text(text, capacity as usize).map(drop)
 }
 
+/// Nothing says whether NVML answers in a process that is checkpointed.
+fn block_with_driver() {
+    // SAFETY: the names are C strings, and that is the function's signature. The driver is never unloaded.
+    unsafe {
+        let driver = libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+        let symbol =
+            (!driver.is_null()).then(|| libc::dlsym(driver, c"softgpu_await_unlock".as_ptr()));
+        symbol.map(|it| std::mem::transmute::<*mut libc::c_void, extern "C" fn()>(it)());
+    }
+}
+
 /// Runs an exported function's body.
 fn enter(_name: &str, body: impl FnOnce() -> Result) -> Status {
+    if softgpu_machine::environment::is_set("SOFTGPU_LOCKS_NVML") {
+        block_with_driver();
+    }
     match Status::from(body()) {
         UNINITIALIZED => Status(1),
         INVALID_ARGUMENT => Status(2),

@@ -1,4 +1,6 @@
-//! Settings that are amounts: weights, percentages and sizes.
+//! Settings that are amounts: weights, percentages, sizes and times.
+
+use std::time::Duration;
 
 use super::value::{Parser, Switch};
 
@@ -40,6 +42,39 @@ pub fn parse_size(text: &str) -> Option<u64> {
     };
     let bytes = (decimal(number.trim_end())? * scale).round();
     (bytes < u64::MAX as f64).then_some(bytes as u64)
+}
+
+/// The time that `500ms`, `30s`, `1.5 min` or `2h` stand for, up to a year. A bare number could be in any unit.
+pub fn parse_duration(text: &str) -> Option<Duration> {
+    let text = text.trim().to_ascii_lowercase();
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic)?);
+    let scale = match unit {
+        "ms" => 0.001,
+        "s" | "sec" | "secs" | "second" | "seconds" => 1.0,
+        "m" | "min" | "mins" | "minute" | "minutes" => 60.0,
+        "h" | "hour" | "hours" => 3600.0,
+        _ => return None,
+    };
+    let seconds = decimal(number.trim_end())? * scale;
+    (seconds <= 366.0 * 24.0 * 3600.0).then(|| Duration::from_secs_f64(seconds))
+}
+
+pub struct Span;
+
+impl Parser for Span {
+    type Value = Option<Duration>;
+    const PLACEHOLDER: Option<&str> = Some("TIME");
+
+    fn parse(&self, text: &[u8]) -> Option<Self::Value> {
+        if means_no_limit(text) {
+            return Some(None);
+        }
+        parse_duration(str::from_utf8(text).ok()?).map(Some)
+    }
+
+    fn accepts(&self) -> String {
+        "a time with its unit, such as 500ms, 30s, 5m or 2h, or none".into()
+    }
 }
 
 pub struct Weight;

@@ -12,10 +12,11 @@ mod value;
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use crate::log::Level;
-use amount::{ComputeCeiling, MemoryCeiling, Weight};
-pub use amount::{MemoryLimit, parse_size};
+use amount::{ComputeCeiling, MemoryCeiling, Span, Weight};
+pub use amount::{MemoryLimit, parse_duration, parse_size};
 use cache::CacheChoice;
 pub use cache::CacheSetting;
 use collectives::Collectives;
@@ -142,6 +143,13 @@ settings! {
 
     /// Ceiling on what the job allocates on each GPU.
     memory_limit: Option<MemoryLimit> = "", MemoryCeiling;
+
+    /// How long an allocation or a new context waits for other processes to free the GPU, instead of failing.
+    wait_for_memory: Option<Duration> = "", Span;
+
+    /// Give up the GPU after this long without a call, or for a higher priority that lacks room, and take it back
+    /// at the next call.
+    suspend_after: Option<Duration> = "", Span;
 
     /// Where jobs meet. Without it, /run/warpshim if an administrator made that, or else a directory
     /// private to the user.

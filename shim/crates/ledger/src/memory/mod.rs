@@ -16,6 +16,7 @@ use bytemuck::{Pod, Zeroable};
 
 pub use quota::{MemoryQuota, Usage};
 
+use crate::presence::Presence;
 use crate::{Area, Identity, Job, LedgerEntry, Part, Row, SECOND, Slot};
 
 /// A running process narrows its range well within this time.
@@ -56,8 +57,14 @@ impl MemoryRange {
 impl Job {
     /// What its processes hold on this GPU, in bytes.
     pub fn memory(&self) -> u64 {
-        sum(self.rows.iter().filter_map(|(_, row)| row.get::<MemoryRange>()).map(|it| it.held))
+        let on_gpu = self.rows.iter().filter(|(_, row)| !Presence::of(row).stage().is_suspended());
+        sum(on_gpu.map(|(_, row)| held_in(row)))
     }
+}
+
+/// What the row's process has allocated, which counts against its limit even while it is suspended.
+pub(crate) fn held_in(row: &Row) -> u64 {
+    row.get::<MemoryRange>().map_or(0, |it| it.held)
 }
 
 impl LedgerEntry {
@@ -70,7 +77,7 @@ impl LedgerEntry {
                 && self.is_alive(slot)
         };
         let siblings = rows.iter().enumerate().filter(is_sibling);
-        sum(siblings.filter_map(|(_, row)| row.get::<MemoryRange>()).map(|it| it.held))
+        sum(siblings.map(|(_, row)| held_in(row)))
     }
 }
 

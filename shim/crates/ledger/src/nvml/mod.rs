@@ -19,6 +19,8 @@ pub struct Nvml(NonNull<c_void>);
 
 // SAFETY: the handle is only read, and NVML's functions may be called from any thread.
 unsafe impl Sync for Nvml {}
+// SAFETY: as for `Sync`.
+unsafe impl Send for Nvml {}
 
 /// An `nvmlDevice_t`.
 #[derive(Clone, Copy)]
@@ -147,13 +149,21 @@ impl NvmlDevice<'_> {
     }
 
     pub fn total_bytes(self) -> Option<u64> {
+        self.amounts().map(|[total, ..]| total)
+    }
+
+    pub fn free_bytes(self) -> Option<u64> {
+        self.amounts().map(|[_, free, _]| free)
+    }
+
+    fn amounts(self) -> Option<[u64; 3]> {
         let mut amounts = [0; 3];
         // SAFETY: it writes the total, the free and the used bytes.
         unsafe {
             call!(self.library, c"nvmlDeviceGetMemoryInfo",
                 self.handle => *mut c_void, &mut amounts => &mut [u64; 3])
         }?;
-        Some(amounts[0])
+        Some(amounts)
     }
 
     pub fn processes(self) -> Option<Vec<GpuProcess>> {

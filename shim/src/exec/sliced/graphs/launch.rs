@@ -10,8 +10,8 @@ use super::copy::Segment;
 use super::{FollowedGraph, FollowedGraphs, LastLaunch, paid_from};
 use crate::driver::{ExecutableGraph, RawStream, SUCCESS, Status, status_of};
 use crate::exec::master::reclaiming;
-use crate::exec::sliced::{Slicing, Whole};
-use crate::state::{Op, StreamId, Thread};
+use crate::exec::sliced::{Slicing, Whole, status_after};
+use crate::state::{Context, Op, Safepoint, StreamId, Thread};
 use crate::tuning::sliced::{LONG_WORK, LONGEST_SLICE, MOST_CUTTINGS, MOST_SEGMENTS};
 
 impl Slicing<'_> {
@@ -127,7 +127,7 @@ impl Slicing<'_> {
             {
                 SUCCESS => {}
                 _ if at == 0 => return Err(Invalid),
-                failure => return Ok(failure),
+                failure => return Ok(status_after(failure)),
             }
         }
         (last.stream, last.was_segmented) = (self.stream, true);
@@ -136,8 +136,23 @@ impl Slicing<'_> {
 }
 
 /// Whether the driver is sure to accept a launch, which concerns nothing but its stream.
-pub fn may_queue(thread: &Thread, graph: ExecutableGraph) -> bool {
-    FollowedGraphs::of(thread).get(graph).is_some_and(|it| it.is_plain.load(Relaxed))
+pub fn may_queue(thread: &Thread, graph: ExecutableGraph, context: &Context) -> bool {
+    let followed = FollowedGraphs::of(thread).get(graph);
+    followed.is_some_and(|it| it.is_plain.load(Relaxed) && it.safepoint == context.safepoint)
+}
+
+/// That of the context in whose queue its launches may be.
+pub fn safepoint_of(thread: &Thread, graph: ExecutableGraph) -> Option<Safepoint> {
+    Some(FollowedGraphs::of(thread).get(graph)?.safepoint)
+}
+
+/// An upload follows the graph's launches, as the next launch would.
+pub fn before_upload(thread: &Thread, graph: ExecutableGraph, stream: RawStream) {
+    let Some(followed) = FollowedGraphs::of(thread).get(graph) else { return };
+    if let Some(last) = followed.state.lock().last_launch.as_ref().filter(|it| it.was_segmented) {
+        // The upload then says what is wrong with the stream.
+        let _ = stream.wait_for(last.end.event());
+    }
 }
 
 /// Inside the program's own call.

@@ -16,10 +16,10 @@ use cudarc::driver::sys::CUgraphInstantiate_flags::*;
 use warpshim_common::UnslicedReason::{self, *};
 
 use copy::GraphCopy;
-pub use launch::{launch_whole, may_queue};
+pub use launch::{before_upload, launch_whole, may_queue, safepoint_of};
 
 use crate::driver::{ExecutableGraph, Graph, Node, NodeUpdate};
-use crate::state::{Context, Flag, Marker, StreamId, Table, Thread, new_table};
+use crate::state::{Context, Flag, Marker, Safepoint, StreamId, Table, Thread, new_table};
 use crate::sync::{Mutex, WaitBudget, rank};
 use crate::tuning::sliced::{COPYING_BUDGET, CUTTING_BUDGET};
 
@@ -39,6 +39,7 @@ struct SharedGraph {
     state: Mutex<FollowedGraph, rank::SlicedGraph>,
     /// Its last launch was accepted, and it has only nodes that can be cut.
     is_plain: AtomicBool,
+    safepoint: Safepoint,
 }
 
 struct FollowedGraph {
@@ -133,6 +134,7 @@ pub fn instantiated(thread: &Thread, executable: ExecutableGraph, graph: Graph) 
     let kept = flags & CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY as u64;
     let of_no_effect = CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH as u64
         | CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD as u64;
+    let safepoint = context.safepoint;
     let followed = FollowedGraph {
         context,
         flags: kept,
@@ -148,7 +150,7 @@ pub fn instantiated(thread: &Thread, executable: ExecutableGraph, graph: Graph) 
     };
     graphs.all.insert(
         executable,
-        Arc::new(SharedGraph { state: Mutex::new(followed), is_plain: false.into() }),
+        Arc::new(SharedGraph { state: Mutex::new(followed), is_plain: false.into(), safepoint }),
     );
 }
 

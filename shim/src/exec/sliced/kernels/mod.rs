@@ -82,7 +82,7 @@ impl SliceRun<'_> {
             };
             match self.send(&range) {
                 SUCCESS => {}
-                failure => return Ok(failure),
+                failure => return Ok(super::status_after(failure)),
             }
         }
         Ok(SUCCESS)

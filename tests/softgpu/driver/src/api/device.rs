@@ -37,7 +37,7 @@ api! {
     }
 
     fn cuDeviceTotalMem_v2(bytes: Out<u64>, device: i32) {
-        bytes.set(describe(device, |device| device.heap.tenancy.usage.capacity)?)
+        bytes.set(describe(device, |device| device.heap.tenancy().usage.capacity)?)
     }
 
     fn cuDeviceGetAttribute(value: Out<i32>, attribute: u32, device: i32) {
@@ -75,7 +75,7 @@ api! {
             _ if device == peer => Err(Status::INVALID_DEVICE),
             ACCESS | NATIVE_ATOMICS => value.set(peers.into()),
             PERFORMANCE_RANK => {
-                let [gpu, other] = [device, peer].map(|at| settings().visible[at as usize]);
+                let [gpu, other] = [device, peer].map(|at| settings().gpu_of(at as usize));
                 value.set(link_rank(gpu, other) as i32)
             }
             4 | 5 => value.set(0),

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use super::array::*;
 use super::capture::*;
+use super::checkpoint::*;
 use super::context::*;
 use super::copy::*;
 use super::device::*;
@@ -88,7 +89,7 @@ api! {
     }
 
     fn cuDriverGetVersion(version: Out<i32>) {
-        version.set(VERSION)
+        version.set(crate::settings::driver_version())
     }
 
     fn cuGetErrorName(status: Status, name: Out<*const c_char>) {

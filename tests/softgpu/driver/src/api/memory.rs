@@ -70,7 +70,7 @@ api! {
     fn cuMemGetInfo_v2(free: Out<u64>, total: Out<u64>) {
         let mut driver = driver()?;
         let context = driver.current()?;
-        let usage = &driver.devices[driver.contexts[context].device].heap.tenancy.usage;
+        let usage = &driver.devices[driver.contexts[context].device].heap.tenancy().usage;
         free.set_if_wanted(usage.free());
         total.set_if_wanted(usage.capacity);
         Ok(())

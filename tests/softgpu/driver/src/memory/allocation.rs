@@ -127,8 +127,8 @@ impl Allocation {
         match &self.kind {
             _ if self.is_on_host() => None,
             Kind::Imported(import) => Some(import.gpu()),
-            Kind::Mapped(chunk) => chunk.physical.device.map(|device| settings().visible[device]),
-            _ => Some(settings().visible[self.device]),
+            Kind::Mapped(chunk) => chunk.physical.device.map(|device| settings().gpu_of(device)),
+            _ => Some(settings().gpu_of(self.device)),
         }
     }
 

@@ -22,7 +22,8 @@ pub struct Heap {
     backing: Mapping,
     /// The length of each free range, by its offset.
     free: Mutex<BTreeMap<usize, usize>>,
-    pub tenancy: Tenancy,
+    /// A restore may bring the heap to another GPU.
+    tenancy: Mutex<&'static Tenancy>,
 }
 
 pub struct Block {
@@ -41,7 +42,16 @@ impl Heap {
         let file = memory_file(bytes)?;
         let (addresses, backing) =
             (Mapping::inaccessible(bytes)?, Mapping::shared(&file, 0, bytes)?);
+        let tenancy = Mutex::new(&*Box::leak(tenancy.into()));
         Ok(Self { file, addresses, backing, free: Mutex::new([(0, bytes)].into()), tenancy })
+    }
+
+    pub fn tenancy(&self) -> &'static Tenancy {
+        *lock(&self.tenancy)
+    }
+
+    pub fn move_to(&self, tenancy: &'static Tenancy) {
+        *lock(&self.tenancy) = tenancy;
     }
 
     pub fn contains(&self, address: Address) -> bool {
@@ -51,7 +61,7 @@ impl Heap {
     pub fn allocate(self: &Arc<Self>, bytes: usize, alignment: usize) -> Result<Block> {
         let mut block = self.allocate_uncharged(bytes, alignment)?;
         let charged = (block.span - ALIGNMENT) as u64;
-        self.tenancy.charge(charged)?;
+        self.tenancy().charge(charged)?;
         block.charged = charged;
         Ok(block)
     }
@@ -104,7 +114,7 @@ impl Block {
     pub fn refund(&self) -> bool {
         // Relaxed: the swap alone decides who refunds.
         let is_first = !self.refunded.swap(true, Ordering::Relaxed);
-        self.heap.tenancy.refund(if is_first { self.charged } else { 0 });
+        self.heap.tenancy().refund(if is_first { self.charged } else { 0 });
         is_first
     }
 }

@@ -61,7 +61,7 @@ impl State {
         let device = self.check_properties(properties)?;
         require(bytes > 0 && bytes.is_multiple_of(GRANULARITY) && !properties.is_rdma_capable())?;
         match device {
-            Some(device) => self.devices[device].heap.tenancy.charge(bytes as u64)?,
+            Some(device) => self.devices[device].heap.tenancy().charge(bytes as u64)?,
             // Where a container forbids it, the real driver says nothing either.
             None if !settings().machine.host_backing => return Err(Status::NOT_SUPPORTED),
             None => require(bytes <= isize::MAX as usize)?,
@@ -89,7 +89,7 @@ impl State {
 
     fn refund_physical(&self, device: Option<usize>, bytes: usize) {
         if let Some(device) = device {
-            self.devices[device].heap.tenancy.refund(bytes as u64);
+            self.devices[device].heap.tenancy().refund(bytes as u64);
         }
     }
 
@@ -109,10 +109,11 @@ impl State {
     }
 
     pub fn export_physical(&mut self, handle: Handle) -> Result<RawFd> {
+        self.has_shared_physical = true;
         let Physical { properties, device, pages, file, .. } = &*self.generic(handle)?.physical;
         let file = file.as_ref().filter(|_| properties.handle_types == POSIX_DESCRIPTOR);
         let (file, bytes) = (file.ok_or(Status::INVALID_VALUE)?, pages.bytes as u64);
-        let gpu = device.map_or(0, |device| settings().visible[device]);
+        let gpu = device.map_or(0, |device| settings().gpu_of(device));
         let label =
             [LABEL, bytes, properties.location.kind.into(), gpu.into()].map(u64::to_le_bytes);
         let exported =
@@ -122,6 +123,7 @@ impl State {
 
     /// The descriptor stays the caller's.
     pub fn import_physical(&mut self, descriptor: RawFd) -> Result<Handle> {
+        self.has_shared_physical = true;
         let read = || {
             let (file, mut label) = (super::mapping::duplicate(descriptor)?, [[0; 8]; 4]);
             let bytes = file.metadata().ok()?.len().checked_sub(LABEL_BYTES as u64)?;

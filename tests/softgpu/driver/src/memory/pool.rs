@@ -64,11 +64,11 @@ impl Pool {
     pub fn make_room(&mut self, bytes: u64) -> Result {
         let needed = self.used.now.saturating_add(bytes);
         let most = if self.max_bytes == 0 { u64::MAX } else { self.max_bytes as u64 };
-        if needed > most.min(self.heap.tenancy.usage.capacity) {
+        if needed > most.min(self.heap.tenancy().usage.capacity) {
             return Err(Status::OUT_OF_MEMORY);
         }
         if needed > self.reserved.now {
-            let grow = |to| self.heap.tenancy.charge(to - self.reserved.now).map(|()| to);
+            let grow = |to| self.heap.tenancy().charge(to - self.reserved.now).map(|()| to);
             let grown =
                 grow(needed.next_multiple_of(STEP_BYTES).min(most)).or_else(|_| grow(needed))?;
             self.reserved.raise_to(grown);
@@ -84,7 +84,7 @@ impl Pool {
     pub fn trim_to(&mut self, bytes: u64) {
         let kept = bytes.max(self.used.now + self.freeing).min(self.reserved.now);
         let kept = kept.next_multiple_of(STEP_BYTES).min(self.reserved.now);
-        self.heap.tenancy.refund(self.reserved.now - kept);
+        self.heap.tenancy().refund(self.reserved.now - kept);
         self.reserved.now = kept;
     }
 }

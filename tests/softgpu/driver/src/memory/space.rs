@@ -85,7 +85,7 @@ impl AddressSpace for Space {
         };
         let region = match found.gpu() {
             None => region.on_host(),
-            Some(gpu) if gpu != settings().visible[self.device] => region.on_peer(),
+            Some(gpu) if gpu != settings().gpu_of(self.device) => region.on_peer(),
             Some(_) if found.is_exposed() => region.exposed(),
             Some(_) => region,
         };
