@@ -400,6 +400,8 @@ pub mod suspension {
     pub const VOTE_POLL: u64 = MILLISECOND;
     /// How long a process that could not give way is not asked again.
     pub const YIELD_REST: u64 = 10 * SECOND;
+    /// An exit that has lasted this long, in nanoseconds, is taken to be waiting for the GPU after all.
+    pub const EXIT_PATIENCE: u64 = 2 * SECOND;
     /// The driver's own lock finds the process at rest, and waits only for a compiler or a query.
     pub const LOCK_TIMEOUT: Duration = seconds(5);
     /// An idle process has no work left, but for a master that has yet to close.

@@ -48,7 +48,11 @@ fn the_bundle_runs_every_kind_of_step_from_wherever_it_is_put() {
     let [moved, file] = ["moved here", "out/report.md"].map(|name| scratch.path().join(name));
     bundle(&moved);
     let first = check(&moved, &file, &[]);
-    assert!(first.contains("Still to run: `run --part 2`, `run --part 3`, `run --part 4`, `run --part 5`."));
+    assert!(
+        first.contains(
+            "Still to run: `run --part 2`, `run --part 3`, `run --part 4`, `run --part 5`."
+        )
+    );
     check(&moved, &file, &["--part", "2"]);
     check(&moved, &file, &["--part", "3"]);
     check(&moved, &file, &["--part", "4"]);

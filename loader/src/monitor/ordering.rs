@@ -10,6 +10,7 @@ use anyhow::{Context, Result, bail};
 use warpshim_common::text::printable;
 use warpshim_ledger::nvml::Nvml;
 use warpshim_ledger::order::{Action, Commanding, Order, OrderFile, Outcome, Vote, Voter};
+use warpshim_ledger::presence::{Presence, Stage};
 use warpshim_ledger::{Identity, Job, Ledger, now};
 
 use super::set::open_ledgers;
@@ -45,6 +46,10 @@ impl WholeJob {
     pub fn voters(&self) -> BTreeSet<Voter> {
         let rows = self.0.iter().flat_map(|it| &it.job.rows);
         rows.filter_map(|(_, row)| row.get::<Identity>()).map(Voter::from).collect()
+    }
+
+    pub fn stages(&self) -> impl Iterator<Item = Stage> {
+        self.0.iter().flat_map(|it| &it.job.rows).map(|(_, row)| Presence::of(row).stage())
     }
 
     pub fn order_file(&self, directory: &Path) -> Option<OrderFile> {
@@ -121,6 +126,17 @@ impl<'a> Commander<'a> {
         }
     }
 
+    /// The processes that left must see the failure before another order takes its place.
+    fn await_undoing(&self) -> Result<()> {
+        let began = Instant::now();
+        while self.job().inspect(WholeJob::wake)?.stages().any(|it| it == Stage::Held)
+            && began.elapsed() < LINE_INTERVAL
+        {
+            sleep(POLL);
+        }
+        Ok(())
+    }
+
     fn free_on(&self, gpus: &[String]) -> Option<u64> {
         gpus.iter().map(|it| self.nvml.as_ref()?.gpu(it)?.free_bytes()).sum()
     }
@@ -141,6 +157,12 @@ impl<'a> Commander<'a> {
                 .context("its order has been deleted; see warpshim status")?;
             let outcome = ballot.outcome();
             if !matches!(outcome, Outcome::Open | Outcome::Agreed) {
+                if matches!(
+                    (&outcome, &order.action),
+                    (Outcome::Failed(..), Action::Suspend { .. })
+                ) {
+                    self.await_undoing()?;
+                }
                 return Ok(outcome);
             }
             // A process that is moving may be missed in both ledgers once, but not twice in a row.

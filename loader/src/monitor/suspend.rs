@@ -10,7 +10,7 @@ use warpshim_common::text::printable;
 use warpshim_ledger::Job;
 use warpshim_ledger::nvml::Nvml;
 use warpshim_ledger::order::Action;
-use warpshim_ledger::presence::{Presence, Stage};
+use warpshim_ledger::presence::Stage;
 use warpshim_ledger::{Ledger, directory};
 
 use super::ordering::{Commander, WholeJob};
@@ -53,8 +53,7 @@ pub fn suspend(arguments: &SuspendArguments) -> Result<()> {
     command("suspend", arguments, |commander| {
         for _ in 0..ROUNDS {
             let job = commander.job()?;
-            let mut rows = job.0.iter().flat_map(|it| &it.job.rows);
-            if rows.all(|(_, row)| Presence::of(row).stage() == Stage::Held) {
+            if job.stages().all(|it| it == Stage::Held) {
                 break;
             }
             let (bytes, gpus) =

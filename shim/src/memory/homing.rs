@@ -31,7 +31,7 @@ fn serve(thread: &Thread) {
         let homes = Some(placed().heap.lock())
             .filter(|it| it.totals.spilled > 0)
             .map(|it| it.users.clone());
-        for home in homes.into_iter().flatten().filter(|&it| has_room(it) == Some(true)) {
+        for home in homes.into_iter().flatten().filter(|&it| has_room(thread, it) == Some(true)) {
             let stop = |timeout| {
                 thread
                     .process
@@ -47,15 +47,12 @@ fn serve(thread: &Thread) {
 }
 
 /// Among jobs that swap, free room may have been made for another.
-fn has_room(home: Device) -> Option<bool> {
-    let context = process()
-        .contexts
-        .on(home)
-        .filter(|_| !Swapper::on(home).is_some_and(Swapper::has_neighbours))?;
-    let spare = context
-        .keep_alive()
-        .filter(|_| !process().is_capturing())
-        .map(|_alive| spare_on(home, context.handle))?;
-    let allowed = (spare > 0).then(|| job::allowed(home))?;
+fn has_room(thread: &Thread, home: Device) -> Option<bool> {
+    (!Swapper::on(home).is_some_and(Swapper::has_neighbours)).then_some(())?;
+    // That keeps this thread out of a driver which is locked for a checkpoint.
+    let _inside = thread.process.safepoint().try_enter(thread, SealReason::Memory)?;
+    let context = process().contexts.on(home).filter(|_| !process().is_capturing())?;
+    let spare = context.keep_alive().map(|_alive| spare_on(home, context.handle))?;
+    let allowed = (spare > 0 && !job::is_room_claimed(home)).then(|| job::allowed(home))?;
     Some(placed().heap.lock().can_bring_home(home, spare, allowed))
 }

@@ -1,5 +1,6 @@
 //! What placing memory needs to know of the job: its limits, and its entry in each GPU's ledger.
 
+use warpshim_ledger::presence::Occupants;
 use warpshim_ledger::{LedgerEntry, Terms};
 
 use super::placed;
@@ -36,6 +37,11 @@ pub fn has_siblings(device: Device) -> bool {
             .iter()
             .any(|it| it.job == own.job() && it.slot != own.slot() && own.is_alive(it.slot))
     })
+}
+
+/// Whether a process is waiting for the GPU's free memory, or is resuming into it.
+pub fn is_room_claimed(device: Device) -> bool {
+    job().and_then(|job| Occupants::read(job.entry(device)?)).is_some_and(|it| it.is_room_claimed())
 }
 
 /// Bytes that count against the limit on a GPU until this is dropped.

@@ -10,6 +10,7 @@ use warpshim_common::debug;
 
 use super::capacity::spare_on;
 use super::heap::Heap;
+use super::job::is_room_claimed;
 use super::region::{Chunk, ChunkMemory, Region};
 use crate::driver::{self, Device, RawStream, Reservation};
 use crate::state::{Context, GRANULE, Marker, Tier, process};
@@ -109,7 +110,8 @@ impl Heap {
             for chunk in chunks.into_iter().rev() {
                 // What is on the host already counts against its own GPU.
                 let payer = if chunk.belongs == Tier::Host { tier } else { chunk.belongs };
-                let fits = chunk.bytes <= spare_on(home, migration.context.handle);
+                let fits = chunk.bytes <= spare_on(home, migration.context.handle)
+                    && !is_room_claimed(home);
                 let target =
                     fits.then(|| migration.heap.create_memory(home, payer, tier, chunk.bytes));
                 target.flatten().map(|it| migration.copy(chunk, it)).transpose()?;

@@ -8,7 +8,7 @@ use warpshim_common::warn;
 use warpshim_ledger::nvml::Nvml;
 use warpshim_ledger::order::Voter;
 use warpshim_ledger::presence::{Occupants, Presence, Stage, Want};
-use warpshim_ledger::{Identity, Ledger, Row, directory, now, without_cancellation};
+use warpshim_ledger::{Identity, Ledger, Row, Slot, directory, now, without_cancellation};
 
 use super::{SharedGpu, job, sharing};
 use crate::driver::Device;
@@ -81,6 +81,7 @@ pub struct PlaceInLine {
     pub bytes: u64,
     since: u64,
     heard: u32,
+    asked: Option<Slot>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -94,7 +95,7 @@ pub struct LineStanding {
 
 impl PlaceInLine {
     pub fn new(gpu: &'static SharedGpu, bytes: u64) -> Self {
-        Self { gpu, bytes, since: now(), heard: 0 }
+        Self { gpu, bytes, since: now(), heard: 0, asked: None }
     }
 
     /// Renews the place. One who `is_lacking` asks for room, and with `may_be_passed` holds up nobody unless
@@ -104,9 +105,14 @@ impl PlaceInLine {
         self.heard = gpu.entry.wake_count();
         let victim =
             gpu.occupants().and_then(|it| Some(it.victim(self.bytes).filter(|_| is_lacking)?.slot));
-        let lets_pass = may_be_passed && is_lacking && victim.is_none();
-        gpu.publish_presence(|it| it.want = Want::new(self.since, self.bytes, victim, lets_pass));
-        victim.inspect(|&slot| gpu.entry.wake(slot));
+        // The room that one has made is tried before the next is asked.
+        let before = self.asked.take();
+        self.asked = victim.filter(|&it| before.is_none_or(|before| before == it));
+        let lets_pass = may_be_passed && is_lacking && victim.or(before).is_none();
+        gpu.publish_presence(|it| {
+            it.want = Want::new(self.since, self.bytes, self.asked, lets_pass)
+        });
+        self.asked.inspect(|&slot| gpu.entry.wake(slot));
         let others = gpu.occupants();
         LineStanding {
             is_first: others.as_ref().is_none_or(Occupants::is_first),

@@ -182,6 +182,13 @@ static string obey(Line &line) {
     if (verb == "wait") return status(cudaDeviceSynchronize());
     if (verb == "query") return status(cudaStreamQuery(stream));
     if (verb == "exit") exit(0);
+    if (verb == "join-at-exit") {
+        static std::atomic<bool> is_over;
+        static std::thread &caller = *new std::thread([] {
+            while (!is_over) cudaStreamQuery(stream), usleep(1000);
+        });
+        return status(atexit([] { is_over = true, caller.join(); }));
+    }
     if (verb == "open-file") return status(open(next<string>(line).c_str(), O_CREAT, 0600) < 0);
     if (verb == "prepare-context") return status(cuCtxSetFlags(CU_CTX_SYNC_MEMOPS));
     if (CUdevice device; verb == "which-device") return status(cuCtxGetDevice(&device));

@@ -76,6 +76,17 @@ fn a_higher_priority_that_lacks_room_suspends_a_busy_job_that_is_willing() {
 }
 
 #[test]
+fn no_more_jobs_are_suspended_than_it_takes() {
+    let machine = machine(1, 64, &[]);
+    let jobs = [("large", 30), ("small", 20)]
+        .map(|(name, size)| holder(&machine, name, size, &[NEVER_IDLE]));
+    let high = holder(&machine, "high", 30, &[("PRIORITY", "high")]);
+    shown(&machine, "small");
+    high.0.succeeds();
+    assert_eq!(jobs.map(|it| it.0.succeeds().report().count("memory.suspensions")), [1, 0]);
+}
+
+#[test]
 fn a_sleeping_job_that_is_suspended_by_hand_waits_for_resume() {
     let machine = machine(1, 64, &[]);
     let mut tenant = holder(&machine, "job", 1, &[SOON]);

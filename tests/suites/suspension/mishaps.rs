@@ -83,6 +83,20 @@ fn commands_at_once_take_turns_and_a_long_one_shows_progress() {
 }
 
 #[test]
+fn an_exit_that_joins_a_thread_in_mid_call_ends_once_there_is_room() {
+    let machine = machine(1, 64, &[]);
+    let mut tenant = holder(&machine, "job", 20, &[]);
+    tenant.does("join-at-exit");
+    warpshim(&machine, "suspend job").succeeds();
+    let other = holder(&machine, "other", 50, &[]);
+    tenant.0.say("exit");
+    // Long enough for the exit to find no room.
+    shown(&machine, "job");
+    other.finish();
+    assert_eq!(suspensions(tenant), 1);
+}
+
+#[test]
 fn when_the_driver_refuses_one_process_all_the_job_runs() {
     let machine = machine(1, 64, &[]);
     for call in ["Lock", "Checkpoint", "Restore"] {

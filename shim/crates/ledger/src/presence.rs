@@ -177,6 +177,16 @@ impl Occupants {
         resuming.map(|it| it.presence.bytes).fold(0, u64::saturating_add)
     }
 
+    /// Whether free memory is meant for another process.
+    pub fn is_room_claimed(&self) -> bool {
+        self.arriving() > 0 || self.waiting().any(|it| it.presence.want.lets_pass == 0)
+    }
+
+    /// How many others are on the GPU, each with the driver's overhead.
+    pub fn count_on_gpu(&self) -> u64 {
+        self.others.iter().filter(|it| it.is_on_gpu()).count() as u64
+    }
+
     /// What the others on the GPU have allocated, without the driver's overhead.
     pub fn held_by_others(&self) -> u64 {
         held_by(self.others.iter())

@@ -5,9 +5,9 @@ use std::sync::atomic::Ordering::SeqCst;
 use warpshim_common::info;
 use warpshim_common::text::size;
 use warpshim_ledger::directory::gpu_name;
-use warpshim_ledger::presence::Stage;
+use warpshim_ledger::presence::{Occupants, Stage};
 
-use super::locked::{Footprint, KnownDevice, Locked};
+use super::locked::{Holding, KnownDevice, Locked};
 use super::{abandon_if_off, suspension};
 use crate::driver;
 use crate::driver::checkpoint::{self, GpuPair, MOVES_SINCE, ProcessState};
@@ -42,13 +42,22 @@ pub enum NotBack {
     Lost(driver::Error),
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Urgency {
+    /// It keeps to the line, and asks lower priorities for room.
+    Call,
+    /// The command has seen room for it.
+    Order,
+    Exit,
+}
+
 pub struct Away {
     locked: Locked,
     /// Asleep or held.
     stage: Stage,
     /// The UUIDs that the ordinals are to have.
     places: Vec<[u8; 16]>,
-    /// One for each footprint, once it has tried to come back.
+    /// One for each holding, once it has tried to come back.
     pub line: Vec<PlaceInLine>,
 }
 
@@ -61,16 +70,16 @@ impl Away {
             }
             return Err(cause);
         }
-        for footprint in &mut locked.footprints {
-            let free = locked.gauge.read(&footprint.gpu.name()).map(|it| it.free);
-            if !footprint.is_exact {
-                footprint.guess_overhead(free);
+        for holding in &mut locked.holdings {
+            let free = locked.gauge.read(&holding.gpu.name()).map(|it| it.free);
+            if !holding.is_exact {
+                holding.guess_overhead(free);
             }
         }
         suspension().count.fetch_add(1, SeqCst);
         info!(
             "suspended, with {} on the host",
-            size(locked.footprints.iter().map(|it| it.bytes).sum())
+            size(locked.holdings.iter().map(|it| it.bytes).sum())
         );
         locked.set_stage(stage);
         let places = locked.devices.iter().map(|it| it.uuid).collect();
@@ -89,9 +98,9 @@ impl Away {
 
     /// The ordinals' UUIDs, with the one that the process uses on `target`.
     pub fn plan_move(&self, target: &str) -> Result<Vec<[u8; 16]>, MoveRefusal> {
-        let Locked { footprints, devices, gpus, driver_version, .. } = &self.locked;
+        let Locked { holdings, devices, gpus, driver_version, .. } = &self.locked;
         let mut places = self.places.clone();
-        let from = match Vec::from_iter(footprints.iter().filter(|it| it.has_context))[..] {
+        let from = match Vec::from_iter(holdings.iter().filter(|it| it.has_context))[..] {
             [] => return Ok(places),
             [only] if only.gpu.name() == target => return Ok(places),
             [only] => only.gpu.device.0 as usize,
@@ -108,48 +117,42 @@ impl Away {
     /// Takes its entries to the ledgers of the GPUs on which it will come back.
     pub fn move_to(&mut self, places: Vec<[u8; 16]>) {
         self.line.clear();
-        for footprint in &mut self.locked.footprints {
-            let name = gpu_name(places[footprint.gpu.device.0 as usize]);
-            if name != footprint.gpu.name() {
-                footprint.gpu.move_to(name);
-                // Of that GPU it knows only what the ledger says.
-                footprint.held_by_others = 0;
-                footprint.free =
-                    footprint.gpu.entry.identity().gpu_bytes.saturating_sub(footprint.bytes);
+        for holding in &self.locked.holdings {
+            let name = gpu_name(places[holding.gpu.device.0 as usize]);
+            if name != holding.gpu.name() {
+                holding.gpu.move_to(name);
             }
         }
         self.places = places;
     }
 
-    /// Dropping it afterwards lets the process go on. With `waits_in_line`, it keeps to the line, and asks lower
-    /// priorities for room.
-    pub fn try_restore(&mut self, waits_in_line: bool) -> Result<(), NotBack> {
-        if self.line.is_empty() && waits_in_line {
-            self.line = self
-                .locked
-                .footprints
-                .iter()
-                .map(|it| PlaceInLine::new(it.gpu, it.bytes))
-                .collect();
+    /// Dropping it afterwards lets the process go on.
+    pub fn try_restore(&mut self, urgency: Urgency) -> Result<(), NotBack> {
+        if self.line.is_empty() && urgency == Urgency::Call {
+            self.line =
+                self.locked.holdings.iter().map(|it| PlaceInLine::new(it.gpu, it.bytes)).collect();
         }
-        self.check_room()?;
+        self.check_room(urgency)?;
         // Of two that do this at once, at least one sees the other.
         self.locked.set_stage(Stage::Resuming);
-        let restored = self.check_room().and_then(|()| self.restore());
+        let restored = self.check_room(urgency).and_then(|()| self.restore());
         if restored.is_err() {
             self.locked.set_stage(self.stage);
         }
         restored
     }
 
-    fn check_room(&mut self) -> Result<(), NotBack> {
+    fn check_room(&mut self, urgency: Urgency) -> Result<(), NotBack> {
         let mut verdict = Ok(());
-        for (at, footprint) in self.locked.footprints.iter().enumerate().filter(|it| it.1.bytes > 0)
-        {
-            let (others, needed) = (footprint.gpu.occupants(), footprint.bytes);
-            let (arriving, held) = others.map_or((0, 0), |it| (it.arriving(), it.held_by_others()));
-            let reading = self.locked.gauge.read(&footprint.gpu.name());
-            let free = reading.map_or_else(|| footprint.free_by_ledger(held), |it| it.free);
+        for (at, holding) in self.locked.holdings.iter().enumerate().filter(|it| it.1.bytes > 0) {
+            let (others, needed) = (holding.gpu.occupants(), holding.bytes);
+            let arriving = others.as_ref().map_or(0, Occupants::arriving);
+            let guess = || {
+                others
+                    .filter(|_| urgency != Urgency::Order)
+                    .map_or(needed, |it| holding.free_by_ledger(&it))
+            };
+            let free = self.locked.gauge.read(&holding.gpu.name()).map_or_else(guess, |it| it.free);
             let standing = self.line.get_mut(at).map(|it| it.renew(free < needed, true));
             if standing.is_some_and(|it| !it.is_first) && free >= needed
                 || arriving > 0 && free < needed + arriving
@@ -181,7 +184,7 @@ impl Away {
     }
 }
 
-impl Footprint {
+impl Holding {
     /// Where NVML does not know the process by its pid: from what has come free, or else from all that is unexplained.
     fn guess_overhead(&mut self, free_now: Option<u64>) {
         let used = self.gpu.entry.identity().gpu_bytes.saturating_sub(self.free);
@@ -190,8 +193,11 @@ impl Footprint {
         self.bytes = self.bytes.max(guess.min(most) * u64::from(self.has_context));
     }
 
-    /// For when NVML does not answer. It misses outsiders that have come since.
-    fn free_by_ledger(&self, held_by_others: u64) -> u64 {
-        (self.free + self.bytes + self.held_by_others).saturating_sub(held_by_others)
+    /// For when NVML does not answer. It misses outsiders that have come since, and takes a newcomer's overhead to be like its own.
+    fn free_by_ledger(&self, now: &Occupants) -> u64 {
+        let overhead = self.bytes.saturating_sub(self.counted)
+            * now.count_on_gpu().saturating_sub(self.others);
+        (self.free + self.bytes + self.held_by_others)
+            .saturating_sub(now.held_by_others() + overhead)
     }
 }

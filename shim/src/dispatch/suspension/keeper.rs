@@ -8,9 +8,10 @@ use warpshim_ledger::order::Order;
 use warpshim_ledger::presence::Stage;
 use warpshim_ledger::{now, sleep};
 
-use super::away::{Away, NotBack};
+use super::away::{Away, NotBack, Urgency};
 use super::locked::Locked;
 use super::{Obstacle, abandon, is_abandoned, is_exiting, orders, suspension};
+use crate::driver::checkpoint::{self, ProcessState};
 use crate::share;
 use crate::state::Thread;
 use crate::tuning::suspension::*;
@@ -61,9 +62,14 @@ impl Keeper {
             }
             first.entry.wait_for_wake(heard, pause);
         }
-        // After a failure, the calls that it held back get the driver's error. At exit they would only block there.
-        if is_exiting() {
-            std::mem::forget(self.away);
+        // A later exit handler may join a thread whose call is held back, and only the GPU can let that go on.
+        while let Some(away) =
+            self.away.as_mut().filter(|_| checkpoint::state() == ProcessState::Checkpointed)
+        {
+            sleep(EXIT_PATIENCE);
+            if away.try_restore(Urgency::Exit).is_ok() {
+                let _ = checkpoint::unlock();
+            }
         }
     }
 
@@ -75,13 +81,13 @@ impl Keeper {
         let is_asked = || share::gpus().any(|gpu| gpu.occupants().is_some_and(|it| it.is_asked()));
         share::gpus().for_each(|gpu| gpu.offer_to_yield());
         if is_asked() {
-            self.leave(|timeout| timeout < LAST_DRAIN_TIMEOUT && is_asked(), FIRST_DRAIN_TIMEOUT);
-            if self.away.is_none() {
+            self.leave(FIRST_DRAIN_TIMEOUT, LAST_DRAIN_TIMEOUT, is_asked);
+            if self.away.is_none() && is_asked() {
                 share::gpus()
                     .for_each(|gpu| gpu.publish_presence(|it| it.yields_from = now() + YIELD_REST));
             }
         } else if self.active_at.elapsed() >= after {
-            self.leave(|_| false, IDLE_DRAIN_TIMEOUT);
+            self.leave(IDLE_DRAIN_TIMEOUT, IDLE_DRAIN_TIMEOUT, || true);
             self.active_at = Instant::now();
         }
         if self.away.is_some() {
@@ -91,11 +97,13 @@ impl Keeper {
         }
     }
 
-    fn leave(&mut self, tries_again: impl Fn(Duration) -> bool, timeout: Duration) {
-        let left = self
-            .lock(true, 0, timeout, tries_again)
-            .and_then(|it| Ok(Away::leave(it, Stage::Asleep)?));
-        match left {
+    /// It holds calls back for `first`, and then for ever longer, up to `last`.
+    fn leave(&mut self, first: Duration, last: Duration, is_wanted: impl Fn() -> bool) {
+        let locked = self.lock(true, 0, first, |timeout| timeout < last && is_wanted());
+        if !is_wanted() {
+            return;
+        }
+        match locked.and_then(|it| Ok(Away::leave(it, Stage::Asleep)?)) {
             Ok(away) => self.away = Some(away),
             Err(Obstacle::Busy | Obstacle::Exiting) => {}
             Err(_) if self.told_obstacle || is_abandoned() => {}
@@ -135,7 +143,7 @@ impl Keeper {
         if !is_called && !is_exiting {
             return KEEPER_POLL;
         }
-        match away.try_restore(!is_exiting) {
+        match away.try_restore(if is_exiting { Urgency::Exit } else { Urgency::Call }) {
             Ok(()) => self.go_on(),
             // An exit does not wait for the GPU. Its handlers are told what they would be after the driver's teardown.
             Err(_) if is_exiting => abandon(),

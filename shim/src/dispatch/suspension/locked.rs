@@ -19,14 +19,17 @@ use crate::sync::Pass;
 use crate::tuning::suspension::LOCK_TIMEOUT;
 
 /// What the process has on one GPU.
-pub struct Footprint {
+pub struct Holding {
     pub gpu: &'static SharedGpu,
     /// With the driver's overhead, once that is known.
     pub bytes: u64,
     pub is_exact: bool,
+    /// Without it.
+    pub counted: u64,
     pub has_context: bool,
-    /// The GPU's free memory, and what the ledger's others held, while the process was still there.
+    /// While the process was still there: the GPU's free memory, the ledger's other processes, and what they held.
     pub free: u64,
+    pub others: u64,
     pub held_by_others: u64,
 }
 
@@ -39,7 +42,7 @@ pub struct KnownDevice {
 
 /// Dropping it lets the process go on.
 pub struct Locked {
-    pub footprints: Vec<Footprint>,
+    pub holdings: Vec<Holding>,
     /// By ordinal.
     pub devices: Vec<KnownDevice>,
     /// How many the machine has.
@@ -109,20 +112,22 @@ impl Locked {
             let counted = gpu.counted_memory();
             // A process of that number in another namespace may be what NVML means.
             let exact = reading.own.filter(|&it| it >= counted);
-            Ok(Footprint {
+            Ok(Holding {
                 gpu,
                 bytes: exact.unwrap_or(counted),
                 is_exact: exact.is_some(),
                 has_context: counted > 0
                     || reading.own.is_some()
                     || thread.process.contexts.on(gpu.device).is_some(),
+                counted,
                 free: reading.free,
+                others: gpu.occupants().map_or(0, |it| it.count_on_gpu()),
                 held_by_others: gpu.occupants().map_or(0, |it| it.held_by_others()),
             })
         };
-        let footprints = share::gpus().map(measure).collect::<Result<Vec<_>, Obstacle>>()?;
+        let holdings = share::gpus().map(measure).collect::<Result<Vec<_>, Obstacle>>()?;
         let (needed, spare) =
-            (job_bytes.max(footprints.iter().map(|it| it.bytes).sum()), memory::spare_on_host());
+            (job_bytes.max(holdings.iter().map(|it| it.bytes).sum()), memory::spare_on_host());
         if needed > spare {
             return Err(Obstacle::HostMemory { needed, spare });
         }
@@ -132,7 +137,7 @@ impl Locked {
         let devices = Device::all().map(describe).collect::<driver::Result<_>>()?;
 
         let locked =
-            Self { footprints, devices, gpus, driver_version: driver::version()?, gauge, _rest };
+            Self { holdings, devices, gpus, driver_version: driver::version()?, gauge, _rest };
         // From here on the GPUs' threads leave the driver alone.
         locked.set_stage(Stage::Suspending);
         match checkpoint::lock(LOCK_TIMEOUT) {
@@ -142,7 +147,7 @@ impl Locked {
     }
 
     pub fn set_stage(&self, stage: Stage) {
-        for Footprint { gpu, bytes, .. } in &self.footprints {
+        for Holding { gpu, bytes, .. } in &self.holdings {
             gpu.publish_presence(|it| it.bytes = *bytes);
             gpu.set_stage(stage);
         }

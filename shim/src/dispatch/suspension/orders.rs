@@ -7,7 +7,7 @@ use warpshim_ledger::order::{Action, Order, Outcome, Vote, Voter};
 use warpshim_ledger::presence::Stage;
 use warpshim_ledger::{now, sleep};
 
-use super::away::{Away, MoveRefusal, NotBack};
+use super::away::{Away, MoveRefusal, NotBack, Urgency};
 use super::keeper::Keeper;
 use super::{Obstacle, is_exiting, suspension};
 use crate::share::{self, job};
@@ -103,12 +103,12 @@ impl Keeper {
         // The command has seen room for the whole job. If that has been taken since, the process waits for more.
         (self.held_by, self.must_return) = (None, true);
         loop {
-            return Some(match away.try_restore(false) {
+            return Some(match away.try_restore(Urgency::Order) {
                 Ok(()) => {
                     self.go_on();
                     Vote::Done
                 }
-                Err(NotBack::InLine) if !is_exiting() => {
+                Err(NotBack::InLine) if !is_exiting() && now() < order.deadline => {
                     sleep(fastrand::Rng::with_seed(now()).u64(..LINE_POLL));
                     continue;
                 }

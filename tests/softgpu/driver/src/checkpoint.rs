@@ -153,10 +153,8 @@ impl State {
             settings().place(at, gpu);
             tenancy.charge(device.checkpointed_bytes)?;
             self.publish_contexts(at);
-            for context in
-                self.contexts.handles_where(|it| it.active && it.device == at && at != place)
-            {
-                self.contexts[context].engine = Some(self.devices[at].new_engine().into());
+            for context in self.contexts.handles_where(|it| it.device == at) {
+                self.contexts[context].engine.as_ref().inspect(|it| it.move_to(shared));
             }
         }
         Ok(())

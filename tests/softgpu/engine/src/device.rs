@@ -168,6 +168,11 @@ impl Device {
         self.mailbox.stalled_for()
     }
 
+    /// Later grids run on that GPU. None is unfinished.
+    pub fn move_to(&self, gpu: Gpu) {
+        self.mailbox.post(Command::Move(gpu));
+    }
+
     /// Fails every grid launched so far.
     pub fn abort(&self, fault: Fault) {
         self.mailbox.post(Command::Abort(fault));

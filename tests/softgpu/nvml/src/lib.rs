@@ -68,9 +68,10 @@ fn block_with_driver() {
     // SAFETY: the names are C strings, and that is the function's signature. The driver is never unloaded.
     unsafe {
         let driver = libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
-        let symbol =
-            (!driver.is_null()).then(|| libc::dlsym(driver, c"softgpu_await_unlock".as_ptr()));
-        symbol.map(|it| std::mem::transmute::<*mut libc::c_void, extern "C" fn()>(it)());
+        if !driver.is_null() {
+            let symbol = libc::dlsym(driver, c"softgpu_await_unlock".as_ptr());
+            std::mem::transmute::<*mut libc::c_void, extern "C" fn()>(symbol)();
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use crate::device::{Completion, Launch};
+use crate::device::{Completion, Gpu, Launch};
 use crate::fault::Fault;
 
 pub type Done = Box<dyn FnOnce(Completion) + Send>;
@@ -13,6 +13,7 @@ pub type Done = Box<dyn FnOnce(Completion) + Send>;
 pub enum Command {
     Launch(Launch, Done),
     Abort(Fault),
+    Move(Gpu),
     Stop,
 }
 

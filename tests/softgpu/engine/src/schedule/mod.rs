@@ -112,6 +112,7 @@ impl Scheduler {
                 match command {
                     Command::Launch(launch, done) => self.coming.push((launch, done)),
                     Command::Abort(fault) => self.fail(&fault, |_| true),
+                    Command::Move(gpu) => self.timeline.move_to(gpu),
                     Command::Stop => return self.timeline.vacate(),
                 }
             }

@@ -36,6 +36,7 @@ impl Modelled {
                     self.scheduler.fail(&fault, |_| true);
                     return 0;
                 }
+                Command::Move(gpu) => self.scheduler.timeline.move_to(gpu),
                 Command::Stop => {}
             }
         }

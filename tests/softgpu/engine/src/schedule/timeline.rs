@@ -64,6 +64,11 @@ impl Timeline {
         }
     }
 
+    pub fn move_to(&mut self, gpu: Gpu) {
+        self.vacate();
+        self.gpu = Some(gpu);
+    }
+
     fn count_time(&mut self) {
         if let Some(slice) = &self.slice {
             let until = self.at.min(slice.forfeit());
