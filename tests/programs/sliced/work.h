@@ -4,8 +4,8 @@
 #include "../cases.h"
 #include "../linger.h"
 
-// The first round of each is timed whole, and a busy host can spoil a timing.
-constexpr unsigned ROUNDS = 6;
+// The first round of each is timed whole. A busy host can spoil a timing, which then counts for three more.
+constexpr unsigned ROUNDS = 12;
 
 // These cases run beside an idle job of higher priority.
 inline Expectation outranked() { return by_default(); }
