@@ -101,6 +101,11 @@ impl PooledPeers {
     fn part_of(&self, amount: impl FnMut(Device) -> u64) -> u64 {
         self.peers.iter().copied().map(amount).fold(0, u64::saturating_add) / self.homes
     }
+
+    fn total_with(&self, own: u64) -> u64 {
+        let total = |peer| Some(job()?.total(peer, process().peers.topology(peer)?.total));
+        own.saturating_add(self.part_of(|peer| total(peer).unwrap_or(0)))
+    }
 }
 
 /// What a peer could take, if that can be told without making a context there.
@@ -133,13 +138,10 @@ pub fn reported_room(device: Device, own: Room) -> Room {
         // The first shadow allocation may take a granule.
         room => room - GRANULE,
     };
-    Room { free, total: reported_total(device, own.total) }
+    Room { free, total: pooled.total_with(own.total) }
 }
 
 /// The same for the total alone.
 pub fn reported_total(device: Device, own: u64) -> u64 {
-    let total = |peer| Some(job()?.total(peer, process().peers.topology(peer)?.total));
-    own.saturating_add(
-        PooledPeers::of(device).map_or(0, |it| it.part_of(|peer| total(peer).unwrap_or(0))),
-    )
+    PooledPeers::of(device).map_or(own, |it| it.total_with(own))
 }

@@ -31,12 +31,7 @@ pub fn allowed(device: Device) -> u64 {
 }
 
 pub fn has_siblings(device: Device) -> bool {
-    let entry = job().and_then(|job| job.entry(device));
-    entry.is_some_and(|own| {
-        own.members()
-            .iter()
-            .any(|it| it.job == own.job() && it.slot != own.slot() && own.is_alive(it.slot))
-    })
+    job().and_then(|job| job.entry(device)).is_some_and(|entry| !entry.siblings().is_empty())
 }
 
 /// Whether a process is waiting for the GPU's free memory, or is resuming into it.

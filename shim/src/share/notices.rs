@@ -4,7 +4,7 @@ use std::mem;
 
 use warpshim_common::text::printable;
 use warpshim_common::warn;
-use warpshim_ledger::{LedgerEntry, Member, ShareStatus, node_policy};
+use warpshim_ledger::{LedgerEntry, ShareStatus, node_policy};
 
 use super::job;
 
@@ -17,11 +17,7 @@ pub struct Notices {
 impl Notices {
     /// Those that the job's other processes on the GPU have given.
     pub fn of_siblings(entry: &LedgerEntry) -> Self {
-        let is_sibling = |it: &Member| {
-            it.job == entry.job() && it.slot != entry.slot() && entry.is_alive(it.slot)
-        };
-        let siblings =
-            Vec::from_iter(entry.members().into_iter().filter(is_sibling).map(|it| it.status));
+        let siblings = Vec::from_iter(entry.siblings().into_iter().map(|it| it.status));
         Self {
             of_ceilings: siblings.iter().any(|it| it.versioned_terms().clamped().next().is_some()),
             of_mps: siblings.iter().any(|it| it.has_terms_void_under_mps()),

@@ -124,6 +124,13 @@ impl LedgerEntry {
         members_of(&self.rows())
     }
 
+    /// The job's other living processes.
+    pub fn siblings(&self) -> Vec<Member> {
+        let (mut members, own) = (self.members(), self.slot());
+        members.retain(|it| it.job == self.job && it.slot != own && self.is_alive(it.slot));
+        members
+    }
+
     /// The other processes, less those that are found to have ended. `me` takes up its job's latest
     /// terms, and the job's accounts take up any debt that its ended processes left.
     pub fn neighbours(&self, me: &mut Member) -> Vec<Member> {

@@ -1,7 +1,7 @@
 //! The system's users and groups.
 
 use std::cell::LazyCell;
-use std::ffi::{CStr, CString};
+use std::ffi::{CStr, CString, c_char, c_int};
 use std::mem::MaybeUninit;
 use std::{fmt, ptr};
 
@@ -11,14 +11,37 @@ use crate::identity::user;
 const GROUP_BYTES: usize = 1 << 22;
 const USER_BYTES: usize = 1 << 14;
 
+/// One of the C library's reentrant look-ups, such as `getpwuid_r`.
+type LookUp<Key, Entry> =
+    unsafe extern "C" fn(Key, *mut Entry, *mut c_char, usize, *mut *mut Entry) -> c_int;
+
+/// The entry's texts, for which there are so many `bytes`, live only while it is read.
+///
+/// # Safety
+///
+/// `key` is valid for `look_up`.
+unsafe fn find<Key, Entry, T>(
+    look_up: LookUp<Key, Entry>,
+    key: Key,
+    bytes: usize,
+    read: impl FnOnce(&Entry) -> T,
+) -> Option<T> {
+    let (mut entry, mut texts, mut found) =
+        (MaybeUninit::uninit(), vec![0; bytes], ptr::null_mut());
+    // SAFETY: the caller vouches for the key, and the buffer has the given size.
+    unsafe {
+        look_up(key, entry.as_mut_ptr(), texts.as_mut_ptr(), texts.len(), &mut found);
+        found.as_ref().map(read)
+    }
+}
+
 /// The user's name, or the number for one who has no name here, as in another container.
 pub fn user_name(uid: u32) -> String {
-    let (mut entry, mut texts, mut found) =
-        (MaybeUninit::uninit(), vec![0; USER_BYTES], ptr::null_mut());
-    // SAFETY: the buffer has the given size, and a found entry's name lies in it.
+    // SAFETY: any number is a key, and an entry's name is a C string.
     let name = unsafe {
-        libc::getpwuid_r(uid, entry.as_mut_ptr(), texts.as_mut_ptr(), texts.len(), &mut found);
-        found.as_ref().map(|user| CStr::from_ptr(user.pw_name).to_string_lossy().into_owned())
+        find(libc::getpwuid_r, uid, USER_BYTES, |user| {
+            CStr::from_ptr(user.pw_name).to_string_lossy().into_owned()
+        })
     };
     name.unwrap_or_else(|| uid.to_string())
 }
@@ -26,19 +49,8 @@ pub fn user_name(uid: u32) -> String {
 /// `group` is a name or a number.
 pub fn group_id(group: &str) -> Option<u32> {
     let name = CString::new(group).ok()?;
-    let (mut entry, mut texts, mut found) =
-        (MaybeUninit::uninit(), vec![0; GROUP_BYTES], ptr::null_mut());
-    // SAFETY: the name is a C string, and the buffer has the given size.
-    let named = unsafe {
-        libc::getgrnam_r(
-            name.as_ptr(),
-            entry.as_mut_ptr(),
-            texts.as_mut_ptr(),
-            texts.len(),
-            &mut found,
-        );
-        found.as_ref().map(|group| group.gr_gid)
-    };
+    // SAFETY: the name is a C string.
+    let named = unsafe { find(libc::getgrnam_r, name.as_ptr(), GROUP_BYTES, |it| it.gr_gid) };
     // To `chown`, the highest number means no change.
     named.or_else(|| group.parse().ok().filter(|&gid| gid != u32::MAX))
 }
@@ -46,19 +58,8 @@ pub fn group_id(group: &str) -> Option<u32> {
 /// `name` is a name or a number.
 fn user_id(name: &str) -> Option<u32> {
     let text = CString::new(name).ok()?;
-    let (mut entry, mut texts, mut found) =
-        (MaybeUninit::uninit(), vec![0; USER_BYTES], ptr::null_mut());
-    // SAFETY: the name is a C string, and the buffer has the given size.
-    let named = unsafe {
-        libc::getpwnam_r(
-            text.as_ptr(),
-            entry.as_mut_ptr(),
-            texts.as_mut_ptr(),
-            texts.len(),
-            &mut found,
-        );
-        found.as_ref().map(|user| user.pw_uid)
-    };
+    // SAFETY: the name is a C string.
+    let named = unsafe { find(libc::getpwnam_r, text.as_ptr(), USER_BYTES, |it| it.pw_uid) };
     named.or_else(|| name.parse().ok())
 }
 

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use warpshim_common::SealReason;
-use warpshim_ledger::presence::Stage;
+use warpshim_ledger::presence::{Occupants, Stage};
 
 use super::gauge::Gauge;
 use super::obstacles::{self, Obstacle};
@@ -109,7 +109,7 @@ impl Locked {
         let measure = |gpu: &'static SharedGpu| {
             let reading = gauge.read(&gpu.name()).ok_or(Obstacle::NoNvml)?;
             gpus = reading.gpus;
-            let counted = gpu.counted_memory();
+            let (counted, occupants) = (gpu.counted_memory(), gpu.occupants());
             // A process of that number in another namespace may be what NVML means.
             let exact = reading.own.filter(|&it| it >= counted);
             Ok(Holding {
@@ -121,8 +121,8 @@ impl Locked {
                     || thread.process.contexts.on(gpu.device).is_some(),
                 counted,
                 free: reading.free,
-                others: gpu.occupants().map_or(0, |it| it.count_on_gpu()),
-                held_by_others: gpu.occupants().map_or(0, |it| it.held_by_others()),
+                others: occupants.as_ref().map_or(0, Occupants::count_on_gpu),
+                held_by_others: occupants.as_ref().map_or(0, Occupants::held_by_others),
             })
         };
         let holdings = share::gpus().map(measure).collect::<Result<Vec<_>, Obstacle>>()?;
