@@ -171,8 +171,10 @@ fn the_summary_names_the_call_that_ended_residencies() {
 fn a_master_reopens_with_three_calls() {
     let case = Build::named("mixed-loops").case("one_wide_launch_in_eight");
     let trace = case.run(Some("always")).env("SOFTGPU_TRACE", "calls").succeeds().stderr.clone();
+    // The thread that keeps the job's accounts makes calls of its own meanwhile.
+    let of_program = trace.lines().filter_map(|it| it.strip_prefix("softgpu: thread 1: "));
     let calls =
-        trace.split_whitespace().filter(|it| it.starts_with("cu") && *it != "cuCtxGetCurrent");
+        of_program.filter_map(|it| it.split(' ').next()).filter(|&it| it != "cuCtxGetCurrent");
     let cycle = [
         "cuLaunchKernel",
         "cuStreamIsCapturing",
