@@ -42,6 +42,8 @@ impl<Forward: Fn() -> Status> Call<Forward> {
 /// A hook runs only while the shim is enabled and the real function exists. If it panics, it may have done half
 /// its work, so the call fails and is not tried again.
 ///
+/// A hook that must change an argument calls `forward_with::<API>(…)`, with all of them.
+///
 /// A launch's body may be followed by `shortcut { … }`, with the arguments of
 /// [`shortcut!`](super::shortcut::shortcut).
 macro_rules! hooks {
@@ -68,6 +70,11 @@ macro_rules! hooks {
                         ::std::mem::transmute::<Address, Real>(real)($($($argument),*)?)
                     },
                 }
+            }
+
+            #[allow(dead_code, clippy::too_many_arguments)]
+            fn forward_with<const API: usize>($($($argument: $type),*)?) -> Status {
+                call::<API>($($($argument),*)?).forward()
             }
 
             $(#[$attribute])*

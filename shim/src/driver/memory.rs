@@ -24,16 +24,14 @@ pub struct DeviceMemory {
 }
 
 impl Pointer {
-    /// With a stream, the memory comes from the device's pool, in that stream's order.
-    pub fn allocate(bytes: usize, stream: Option<RawStream>) -> Result<Self> {
-        // SAFETY: each writes one address, and the driver checks the stream.
-        fetch(|address| unsafe {
-            match stream {
-                Some(stream) => raw::cuMemAllocAsync(address, bytes, stream),
-                None => raw::cuMemAlloc_v2(address, bytes),
-            }
-        })
-        .map(Self)
+    pub fn allocate(bytes: usize) -> Result<Self> {
+        // SAFETY: it writes one address.
+        fetch(|address| unsafe { raw::cuMemAlloc_v2(address, bytes) }).map(Self)
+    }
+
+    pub fn allocate_from(pool: Pool, bytes: usize, stream: RawStream) -> Result<Self> {
+        // SAFETY: it writes one address, and the driver checks the handles.
+        fetch(|at| unsafe { raw::cuMemAllocFromPoolAsync(at, bytes, pool, stream) }).map(Self)
     }
 
     pub fn free(self, stream: Option<RawStream>) -> Result<()> {
@@ -131,7 +129,7 @@ impl Pool {
 
 impl DeviceMemory {
     pub fn allocate(bytes: usize) -> Result<Self> {
-        let pointer = sparing_captures(|| Pointer::allocate(bytes, None))?;
+        let pointer = sparing_captures(|| Pointer::allocate(bytes))?;
         Ok(Self { address: pointer.0, bytes })
     }
 

@@ -6,7 +6,7 @@ use std::ffi::{c_char, c_int, c_uint, c_void};
 
 use cudarc::driver::sys::{
     CUDA_KERNEL_NODE_PARAMS_v2, CUDA_MEM_ALLOC_NODE_PARAMS, CUlaunchConfig, CUmemAccessDesc,
-    CUmemAllocationProp,
+    CUmemAllocationProp, CUmemLocation,
 };
 
 use super::checkpoint::CheckpointArguments;
@@ -149,7 +149,7 @@ functions! {
     fn cuDeviceGetP2PAttribute(value: *mut c_int, attribute: c_uint, from: Device, to: Device);
     fn cuDeviceGetDefaultMemPool(pool: *mut Pool, device: Device);
     fn cuMemGetInfo_v2(free: *mut u64, total: *mut u64);
-    fn cuMemAllocAsync(address: *mut u64, bytes: usize, stream: RawStream);
+    fn cuMemAllocFromPoolAsync(address: *mut u64, bytes: usize, pool: Pool, stream: RawStream);
     fn cuPointerGetAttribute(value: *mut c_void, name: c_uint, at: u64);
     fn cuPointerSetAttribute(value: *const c_void, name: c_uint, at: u64);
     fn cuIpcGetMemHandle(handle: *mut IpcHandle, address: u64);
@@ -164,6 +164,7 @@ functions! {
     fn cuMemAddressReserve(start: *mut u64, bytes: u64, alignment: u64, near: u64, flags: u64);
     fn cuMemAddressFree(start: u64, bytes: u64);
     fn cuMemMap(at: u64, bytes: u64, offset: u64, handle: u64, flags: u64);
+    fn cuMemGetAccess(flags: *mut u64, user: *const CUmemLocation, at: u64);
     fn cuMemUnmap(at: u64, bytes: u64);
     fn cuMemSetAccess(at: u64, bytes: u64, grants: *const CUmemAccessDesc, count: usize);
 

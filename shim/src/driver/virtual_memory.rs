@@ -1,21 +1,58 @@
 //! Addresses and the memory behind them, made apart. Unlike other things that the shim creates, no
 //! context frees them, so they are owned.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{c_int, c_uint, c_void};
 use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::ptr;
 
 use cudarc::driver::sys::CUdevice_attribute::*;
+use cudarc::driver::sys::CUmemAccess_flags::{self, *};
 use cudarc::driver::sys::CUmemAllocationHandleType::*;
 use cudarc::driver::sys::CUmemLocationType::*;
 use cudarc::driver::sys::{
-    CUmemAccess_flags, CUmemAccessDesc, CUmemAllocationProp, CUmemAllocationProp_st__bindgen_ty_1,
+    CUmemAccessDesc, CUmemAllocationProp, CUmemAllocationProp_st__bindgen_ty_1,
     CUmemAllocationType, CUmemLocation, CUmemLocationType,
 };
 
 use super::Device;
 use super::raw::{self, Result, fetch};
+
+/// A `CUmemLocation`. Its kind stays an integer, since a newer driver has newer ones.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct MemLocation {
+    kind: c_uint,
+    id: c_int,
+}
+
+impl MemLocation {
+    pub fn device(self) -> Option<Device> {
+        (self.kind == CU_MEM_LOCATION_TYPE_DEVICE as c_uint).then_some(Device(self.id))
+    }
+}
+
+/// A `CUmemAllocationProp` of the program's, in integers for the same reason.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct BlockProperties {
+    kind: c_uint,
+    pub handle_types: c_uint,
+    pub location: MemLocation,
+    windows_attributes: usize,
+    compression: u8,
+    pub has_rdma: u8,
+    /// Its special uses, and room for later ones.
+    uses: [u8; 6],
+}
+
+const _: () = assert!(size_of::<BlockProperties>() == size_of::<CUmemAllocationProp>());
+
+impl BlockProperties {
+    pub fn may_be_exported_as(&self, kind: c_uint) -> bool {
+        self.handle_types & kind != 0
+    }
+}
 
 /// What a block is made of.
 #[derive(Clone, Copy)]
@@ -68,6 +105,14 @@ impl Backing {
         ]
     }
 
+    /// Whether its memory can do all that the program asks of its own.
+    pub fn can_stand_for(&self, asked: &BlockProperties) -> bool {
+        asked.kind == self.0.type_ as c_uint
+            && asked.handle_types & !(self.0.requestedHandleTypes as c_uint) == 0
+            && asked.has_rdma <= self.0.allocFlags.gpuDirectRDMACapable
+            && (asked.windows_attributes, asked.compression, asked.uses) == (0, 0, [0; 6])
+    }
+
     pub fn granularity(&self) -> Result<u64> {
         // SAFETY: it reads the properties and writes one size.
         fetch(|bytes| unsafe { raw::cuMemGetAllocationGranularity(bytes, &self.0, 0) })
@@ -85,6 +130,16 @@ impl Block {
         // SAFETY: it reads the properties and writes one handle.
         fetch(|handle| unsafe { raw::cuMemCreate(handle, bytes, &backing.0, 0) })
             .map(|handle| Self { handle, bytes })
+    }
+
+    pub fn handle(&self) -> u64 {
+        self.handle
+    }
+
+    /// The program's own `cuMemMap`.
+    pub fn map_for_program(&self, range: &Range<u64>, offset: u64, flags: u64) -> Result<()> {
+        // SAFETY: the driver checks the program's arguments.
+        unsafe { raw::cuMemMap(range.start, range.end - range.start, offset, self.handle, flags) }
     }
 
     pub fn export(&self) -> Result<OwnedFd> {
@@ -138,15 +193,8 @@ impl Reservation {
     /// Lets `devices`, too, read and write the block that is mapped there.
     pub fn open(&self, at: u64, devices: &[Device]) -> Result<()> {
         let Some(index) = self.index_of(at) else { return Ok(()) };
-        let grant = |device: &Device| CUmemAccessDesc {
-            location: CUmemLocation { type_: CU_MEM_LOCATION_TYPE_DEVICE, id: device.0 },
-            flags: CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
-        };
-        let grants: Vec<_> = devices.iter().map(grant).collect();
-        // SAFETY: it reads that many grants.
-        unsafe {
-            raw::cuMemSetAccess(at, self.mapped[index].end - at, grants.as_ptr(), grants.len())
-        }
+        let grants = devices.iter().map(|&it| grant(it, CU_MEM_ACCESS_FLAGS_PROT_READWRITE));
+        set_access(&self.mapped[index], &Vec::from_iter(grants))
     }
 
     /// It does not wait for work that uses the addresses. Does nothing where nothing is mapped.
@@ -173,4 +221,43 @@ impl Drop for Reservation {
             let _ = raw::cuMemAddressFree(self.range.start, self.range.end - self.range.start);
         }
     }
+}
+
+/// A mapping that the program has made, with the access that it has given.
+pub struct ForeignMapping {
+    range: Range<u64>,
+    grants: Vec<CUmemAccessDesc>,
+}
+
+impl ForeignMapping {
+    /// It has given none to GPUs other than `users`.
+    pub fn read(range: Range<u64>, users: &[Device]) -> Result<Self> {
+        let mut grants = Vec::new();
+        for &user in users {
+            let location = grant(user, CU_MEM_ACCESS_FLAGS_PROT_NONE).location;
+            // SAFETY: it reads the location and writes one integer.
+            let flags = fetch(|it| unsafe { raw::cuMemGetAccess(it, &location, range.start) })?;
+            let known = [CU_MEM_ACCESS_FLAGS_PROT_READ, CU_MEM_ACCESS_FLAGS_PROT_READWRITE];
+            grants.extend(known.into_iter().find(|&it| it as u64 == flags).map(|it| grant(user, it)));
+        }
+        Ok(Self { range, grants })
+    }
+
+    /// Puts the block behind its addresses, which nothing may be using.
+    pub fn point_at(&self, block: &Block) -> Result<()> {
+        // SAFETY: that is one whole mapping. It is gone already if an earlier try has failed.
+        let _ = unsafe { raw::cuMemUnmap(self.range.start, self.range.end - self.range.start) };
+        block.map_for_program(&self.range, 0, 0)?;
+        if self.grants.is_empty() { Ok(()) } else { set_access(&self.range, &self.grants) }
+    }
+}
+
+fn grant(user: Device, flags: CUmemAccess_flags) -> CUmemAccessDesc {
+    let location = CUmemLocation { type_: CU_MEM_LOCATION_TYPE_DEVICE, id: user.0 };
+    CUmemAccessDesc { location, flags }
+}
+
+fn set_access(range: &Range<u64>, grants: &[CUmemAccessDesc]) -> Result<()> {
+    // SAFETY: it reads that many grants.
+    unsafe { raw::cuMemSetAccess(range.start, range.end - range.start, grants.as_ptr(), grants.len()) }
 }

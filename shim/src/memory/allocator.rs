@@ -3,13 +3,14 @@
 
 use warpshim_common::{PeerLevel, SealReason, settings};
 
+use self::AllocationKind::*;
 use super::capacity::spare_on;
 use super::heap::Heap;
 use super::plan::whole;
 use super::swap::Swapper;
 use super::{change, has_pending_frees, job, placed, reap_frees};
 use crate::driver::{
-    self, Device, OUT_OF_MEMORY, Pointer, Pool, RawContext, RawStream, SUCCESS, Status,
+    self, Backing, BlockProperties, Device, OUT_OF_MEMORY, Pointer, Pool, RawContext, RawStream, SUCCESS, Status,
     is_called_by_nccl,
 };
 use crate::state::allocations::{AllocationError, FULL};
@@ -26,24 +27,46 @@ pub struct PlacementRequest {
     pub home: Device,
     /// The current context.
     pub context: RawContext,
-    /// For a stream-ordered allocation.
-    pub ordered: Option<(RawStream, Pool)>,
-    pub is_managed: bool,
+    pub kind: AllocationKind,
+}
+
+#[derive(Clone, Copy)]
+pub enum AllocationKind {
+    /// Pitched or not.
+    Plain,
+    Managed,
+    /// A pool that is not plain may be exportable, or have a size of its own.
+    Ordered { stream: RawStream, pool: Pool, is_plain: bool },
+    /// Memory without an address, which the program will map itself.
+    Physical(BlockProperties),
 }
 
 impl PlacementRequest {
-    pub(super) fn stream(&self) -> Option<RawStream> {
-        self.ordered.map(|(stream, _)| stream)
+    pub(super) fn ordered(&self) -> Option<(RawStream, Pool)> {
+        if let Ordered { stream, pool, .. } = self.kind { Some((stream, pool)) } else { None }
     }
 
-    /// PyTorch's cache holds only plain memory.
+    pub(super) fn stream(&self) -> Option<RawStream> {
+        self.ordered().map(|(stream, _)| stream)
+    }
+
+    /// PyTorch's cache holds no other kinds.
     pub fn may_be_retried(&self) -> bool {
-        self.ordered.is_none() && !self.is_managed
+        matches!(self.kind, Plain | Physical(_))
+    }
+
+    /// One handle cannot stand for memory in several tiers.
+    pub(super) fn is_one_chunk(&self) -> bool {
+        matches!(self.kind, Physical(_))
+    }
+
+    pub(super) fn is_striped(&self, gpu: &Topology) -> bool {
+        !self.is_one_chunk() && gpu.stripes(self.bytes)
     }
 
     /// The context with which the allocation ends.
     pub(super) fn owner(&self) -> Option<RawContext> {
-        self.ordered.is_none().then_some(self.context)
+        matches!(self.kind, Plain).then_some(self.context)
     }
 
     /// What it takes of a GPU, unless it shares a slab.
@@ -58,21 +81,25 @@ impl PlacementRequest {
         (gpu.can_map && Thread::current().with_context(|it| it.device) == Some(home))
             .then_some(())?;
         placed().heap.lock().add_user(home);
-        // A pool that the program made may be exportable, or have a size of its own.
-        let is_default =
-            |(_, pool)| home.default_pool() == Ok(pool) && home.current_pool() == Ok(pool);
-        let is_ordinary = !self.is_managed && self.ordered.is_none_or(is_default);
+        let is_ordinary = match self.kind {
+            Plain => true,
+            Managed => false,
+            Ordered { is_plain, .. } => is_plain,
+            Physical(properties) => {
+                self.bytes.is_multiple_of(GRANULE) && Backing::on(home).can_stand_for(&properties)
+            }
+        };
         (is_ordinary && self.bytes > SHADOW_BYTES && !is_called_by_nccl()).then_some(gpu)
     }
 
     /// Whether the driver can serve it and leave the headroom free.
     fn fits_natively(&self) -> bool {
-        self.ordered.is_some_and(|(_, pool)| pool.idle().is_ok_and(|idle| self.bytes <= idle))
+        self.ordered().is_some_and(|(_, pool)| pool.idle().is_ok_and(|idle| self.bytes <= idle))
             || self.bytes <= spare_on(self.home, self.context)
     }
 }
 
-/// Gives the allocation's address. `native` asks the driver, within the job's limit.
+/// Gives the allocation's address, or its handle. `native` asks the driver, within the job's limit.
 ///
 /// It tries several times, because a GPU can seem full for a moment: while another process holds the last
 /// of the headroom, while a job is in mid-move, or until the driver has freed what a killed job held.
@@ -81,7 +108,7 @@ pub fn allocate(
     native: &mut dyn FnMut() -> Result<u64, AllocationError>,
 ) -> Result<u64, AllocationError> {
     let gpu = request.admit();
-    let prefers_native = gpu.is_some_and(|it| !settings().swap && !it.stripes(request.bytes));
+    let prefers_native = gpu.is_some_and(|it| !settings().swap && !request.is_striped(it));
     let mut pauses = RETRY_PAUSES.into_iter();
     loop {
         let pause = pauses.next();
@@ -127,7 +154,7 @@ fn place(request: &PlacementRequest, gpu: &Topology) -> Option<Result<u64, Statu
     let PlacementRequest { home, context, .. } = *request;
     let hand_out = |heap: &mut Heap, at| heap.hand_out(request, at).map_err(|it| it.status);
     change(|heap| heap.reuse(request).map(|at| hand_out(heap, at))).or_else(|| {
-        let ways = if gpu.stripes(request.bytes) { gpu.group.len() as u64 } else { 1 };
+        let ways = if request.is_striped(gpu) { gpu.group.len() as u64 } else { 1 };
         let at_home = request.region_bytes().div_ceil(ways * GRANULE) * GRANULE;
         poll_until(PENDING_FREE_TIMEOUT, || {
             reap_frees();
@@ -138,8 +165,8 @@ fn place(request: &PlacementRequest, gpu: &Topology) -> Option<Result<u64, Statu
         let _first_in_queue = swapper.zip(room).and_then(|(swapper, room)| {
             let taken = whole(at_home.min(room).min(job::allowed(home)));
             // No job is made to move for an allocation that will be refused.
-            let is_possible = taken == at_home || settings().peer != PeerLevel::Off;
-            is_possible.then(|| swapper.request_room(context, taken))
+            let may_be_cut = settings().peer != PeerLevel::Off && !request.is_one_chunk();
+            (taken == at_home || may_be_cut).then(|| swapper.request_room(context, taken))
         });
         change(|heap| heap.build(request, gpu, room).map(|at| hand_out(heap, at)))
     })
@@ -174,7 +201,7 @@ pub fn release(allocation: &PlacedAllocation) {
             return owner.synchronize();
         }
         // A wait would invalidate the capture. The free of a whole granule waits as the program's would.
-        owner.while_current(|| Pointer::allocate(GRANULE as usize, None)?.free(None))?
+        owner.while_current(|| Pointer::allocate(GRANULE as usize)?.free(None))?
     };
     let _ = allocation.owner.map(drain);
     change(|heap| heap.release(&allocation.range));

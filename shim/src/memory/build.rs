@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use warpshim_common::{PeerLevel, debug, settings};
 
-use super::PlacementRequest;
-use super::allocator::SHADOW_BYTES;
+use super::allocator::{AllocationKind, PlacementRequest, SHADOW_BYTES};
 use super::capacity::context_to_ask;
 use super::heap::Heap;
 use super::job::Charge;
@@ -38,11 +37,13 @@ impl Heap {
     ) -> Option<u64> {
         let level = match settings().peer {
             PeerLevel::Off => PeerLevel::Off,
-            _ if gpu.stripes(request.bytes) => PeerLevel::Stripe,
+            _ if request.is_striped(gpu) => PeerLevel::Stripe,
             _ => PeerLevel::Spill,
         };
         let bytes = request.region_bytes();
-        let input = PlanInput { bytes, gpus: &gpu.group, level, room_after_swap };
+        let is_one_chunk = request.is_one_chunk();
+        let input = PlanInput { bytes, is_one_chunk, gpus: &gpu.group, level, room_after_swap };
+        let chunk_bytes = if is_one_chunk { bytes } else { gpu.chunk_bytes() };
 
         // Other processes allocate too. A tier that falls short a second time is given up.
         let mut shortfalls: Vec<Shortfall> = Vec::new();
@@ -54,7 +55,7 @@ impl Heap {
                 Capacity { free: taken.fold(capacity.free, u64::min), ..capacity }
             })?;
             let mut region = Region::reserve(bytes, request.home, request.owner()).ok()?;
-            match self.map_chunks(&mut region, &extents, gpu.chunk_bytes()) {
+            match self.map_chunks(&mut region, &extents, chunk_bytes) {
                 // Another process of the job has taken that part of the limit, so the next plan differs.
                 None => _ = lost_races.next()?,
                 Some(Ok(())) => break region,
@@ -70,6 +71,9 @@ impl Heap {
         if slab::is_small(request.bytes) {
             region.slab.insert(Slab::new(start)).take(slab::footprint(request.bytes)?);
         }
+        if let AllocationKind::Physical(properties) = request.kind {
+            region.program_block = Some(self.new_program_block(properties, request.home));
+        }
         self.insert(region);
         Some(start)
     }
@@ -77,8 +81,15 @@ impl Heap {
     /// Gives the allocation its shadow, or fails as the driver would have and takes the addresses back.
     pub fn hand_out(&mut self, request: &PlacementRequest, address: u64) -> driver::Result<u64> {
         let (range, stream) = (address..address + request.bytes, request.stream());
-        let shadow =
-            Pointer::allocate(SHADOW_BYTES as usize, stream).inspect_err(|_| match stream {
+        let shadow = match request.kind {
+            // The driver answers for the program's own mappings.
+            AllocationKind::Physical(_) => return Ok(address),
+            AllocationKind::Ordered { stream, pool, .. } => {
+                Pointer::allocate_from(pool, SHADOW_BYTES as usize, stream)
+            }
+            _ => Pointer::allocate(SHADOW_BYTES as usize),
+        };
+        let shadow = shadow.inspect_err(|_| match stream {
                 // The addresses may be reused ones, whose last user is still at work.
                 Some(stream) => self.release_after(stream, &range),
                 None => self.release(&range),

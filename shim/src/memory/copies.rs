@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 
 use warpshim_ledger::without_cancellation;
 
-use super::placed;
+use super::{physical, placed};
 use crate::driver::{
     self, Allocation, INVALID_VALUE, RawContext, RawStream, Rows, Status, status_of,
 };
@@ -41,8 +41,10 @@ impl RetryEnd {
         let at = memory.address();
         let ours = process().directory.holding(at);
         let known = Allocation::holding(ours.as_ref().map_or(at, |it| it.shadow.0)).ok()?;
-        let fits = ours.is_some() || known.as_ref().is_none_or(|it| bytes <= it.range.end - at);
-        let on_gpu = known.and_then(|it| Some((it.device?, it.owner)));
+        let is_placed = touches_placed(at, bytes);
+        let fits = is_placed || known.as_ref().is_none_or(|it| bytes <= it.range.end - at);
+        let on_gpu = physical::describe(at, |it| (it.home, RawContext::NONE))
+            .or_else(|| known.and_then(|it| Some((it.device?, it.owner))));
         let is_as_said = match memory {
             Operand::Host(_) => on_gpu.is_none(),
             Operand::Device(_) | Operand::DeviceOf(..) => on_gpu.is_some(),
@@ -52,18 +54,22 @@ impl RetryEnd {
             RawContext::NONE => process().contexts.on(gpu).map(|it| it.handle),
             owner => Some(owner),
         });
-        (fits && is_as_said).then_some(Self { at, is_placed: ours.is_some(), context })
+        (fits && is_as_said).then_some(Self { at, is_placed, context })
     }
+}
+
+/// A copy may run from one of the program's own mappings into the next.
+fn touches_placed(at: u64, bytes: u64) -> bool {
+    process().directory.holding(at).is_some()
+        || !physical::handles_in(&(at..at.saturating_add(bytes))).is_empty()
 }
 
 /// For a copy that has just been refused as invalid, and runs past no placed allocation.
 #[cold]
 pub fn copy_again(transfer: &Transfer) -> Status {
-    let (Source::Memory(from), false) = (transfer.from, process().directory.is_empty()) else {
-        return INVALID_VALUE;
-    };
-    let is_placed = |memory: &Operand| process().directory.holding(memory.address()).is_some();
+    let Source::Memory(from) = transfer.from else { return INVALID_VALUE };
     let (ends, bytes) = ([transfer.to, from], transfer.bytes as u64);
+    let is_placed = |memory: &Operand| touches_placed(memory.address(), bytes);
     match ends.iter().any(is_placed).then(|| ends.map(|it| RetryEnd::of(it, bytes))) {
         Some([Some(to), Some(from)]) => {
             let queue = || copy_by_chunks(&to, &from, bytes, transfer.stream);
@@ -84,7 +90,9 @@ fn copy_by_chunks(
     for end in [to, from].into_iter().filter(|end| end.is_placed) {
         let heap = placed().heap.lock();
         let chunks = heap.region_holding(end.at).into_iter().flat_map(|it| &it.chunks);
-        let offsets = chunks.filter_map(|chunk| chunk.at.checked_sub(end.at));
+        let range = end.at..end.at.saturating_add(bytes);
+        let mapped = heap.mappings_in(&range).flat_map(|(it, _)| [it.start, it.end]);
+        let offsets = chunks.map(|it| it.at).chain(mapped).filter_map(|it| it.checked_sub(end.at));
         borders.extend(offsets.filter(|offset| (1..bytes).contains(offset)));
     }
     let mut done = 0;
@@ -110,7 +118,12 @@ pub fn copy_rows_again<const DIMENSIONS: usize, const AROUND: usize>(
     stream: RawStream,
     is_blocking: bool,
 ) -> Status {
-    match rows.unified_at(|address| process().directory.holding(address).is_some()) {
+    // Rows that start in the driver's own memory may run on into a mapping of placed memory.
+    let may_lead_there = |at| {
+        let is_mapped = |it: Allocation| it.device.is_some() && it.owner == RawContext::NONE;
+        physical::is_in_use() && Allocation::holding(at).ok().flatten().is_some_and(is_mapped)
+    };
+    match rows.unified_at(|address| touches_placed(address, 1) || may_lead_there(address)) {
         // SAFETY: it is the copy that the program has asked for.
         Some(rows) => retry(|| unsafe { rows.queue(stream) }, stream, is_blocking),
         None => INVALID_VALUE,

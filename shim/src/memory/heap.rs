@@ -9,6 +9,7 @@ use warpshim_common::{MemoryReport, warn};
 use super::cards::may_have_given_to_card;
 use super::host::HostMemory;
 use super::pending_frees::PendingFree;
+use super::physical::ProgramBlock;
 use super::region::{ChunkMemory, Region};
 use super::slab;
 use super::totals::Totals;
@@ -20,6 +21,9 @@ pub struct Heap {
     /// By their first address. Only this file changes them, so that the totals stay true.
     regions: BTreeMap<u64, Region>,
     pub totals: Totals,
+    /// Where the program has mapped regions itself. By their start, each with its end and its handle.
+    pub program_mappings: BTreeMap<u64, (u64, u64)>,
+    pub program_blocks_made: u64,
     pub pending_frees: Vec<PendingFree>,
     pub host: HostMemory,
     /// The GPUs on which the program has allocated or enabled peer access.
@@ -38,6 +42,10 @@ impl Heap {
     pub fn region_holding(&self, address: u64) -> Option<&Region> {
         let (_, region) = self.regions.range(..=address).next_back()?;
         region.addresses.range.contains(&address).then_some(region)
+    }
+
+    pub fn program_block_mut(&mut self, start: u64) -> Option<&mut ProgramBlock> {
+        self.regions.get_mut(&start)?.program_block.as_mut()
     }
 
     /// From here on the GPU's kernels and copies may use every region, as far as links allow.

@@ -17,6 +17,7 @@ pub mod ipc;
 mod job;
 mod migration;
 mod pending_frees;
+pub mod physical;
 mod plan;
 mod region;
 mod slab;
@@ -29,7 +30,7 @@ use once_cell::sync::OnceCell;
 use warpshim_common::{MemoryReport, PeerLevel, settings};
 use warpshim_ledger::nvml::Nvml;
 
-pub use allocator::{PlacementRequest, allocate, free, release};
+pub use allocator::{AllocationKind, PlacementRequest, allocate, free, release};
 pub use capacity::{reported_room, reported_total};
 pub use cards::may_have_given_to_card;
 pub use ceiling::spare as spare_on_host;
@@ -51,6 +52,8 @@ struct PlacedMemory {
     heap: Mutex<Heap, rank::PlacedHeap>,
     /// Keeps the heap's lock off the path of a wait. It is written under that lock, and guards no data.
     has_pending_frees: AtomicBool,
+    /// The same for calls about the program's own mappings. The program orders those after the creation.
+    has_program_blocks: AtomicBool,
     swappers: swap::Swappers,
     handles: Mutex<ipc::IpcHandles, rank::IpcHandles>,
     /// Set when the user has been told that some GPUs cannot be used.

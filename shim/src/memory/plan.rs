@@ -26,6 +26,8 @@ pub struct Capacity {
 pub struct PlanInput<'a> {
     /// Whole granules.
     pub bytes: u64,
+    /// A tier takes all of it or none.
+    pub is_one_chunk: bool,
     /// The allocating GPU, then its peers from the best link down.
     pub gpus: &'a [Device],
     pub level: PeerLevel,
@@ -38,10 +40,11 @@ pub struct PlanInput<'a> {
 pub fn plan(input: &PlanInput, mut capacity: impl FnMut(Tier) -> Capacity) -> Option<Vec<Extent>> {
     let home = Tier::Gpu(input.gpus[0]);
     let at_home = capacity(home);
+    let usable = |room| if input.is_one_chunk && room < input.bytes { 0 } else { whole(room) };
     let mut room = |tier| {
         let Capacity { free, allowed } = if tier == home { at_home } else { capacity(tier) };
         let swappable = input.room_after_swap.filter(|_| tier == home);
-        whole(swappable.unwrap_or(free).min(allowed))
+        usable(swappable.unwrap_or(free).min(allowed))
     };
     let gpus = || input.gpus.iter().copied().map(Tier::Gpu);
 
@@ -59,7 +62,7 @@ pub fn plan(input: &PlanInput, mut capacity: impl FnMut(Tier) -> Capacity) -> Op
     }
 
     let home_share = share_of(&shares, home);
-    let present = home_share.min(whole(at_home.free));
+    let present = home_share.min(usable(at_home.free));
     let elsewhere = gpus().skip(1).chain([Tier::Host]);
     let swapped_out =
         fill(home_share - present, elsewhere, |it| room(it).saturating_sub(share_of(&shares, it)));
@@ -139,7 +142,7 @@ mod tests {
     ) -> Option<Vec<(usize, usize, u64)>> {
         let index = |tier| GPUS.iter().position(|&it| Tier::Gpu(it) == tier).unwrap_or(4);
         let room_after_swap = after_swap.map(|it| it * GRANULE);
-        let input = PlanInput { bytes: granules * GRANULE, gpus: &GPUS, level, room_after_swap };
+        let input = PlanInput { bytes: granules * GRANULE, is_one_chunk: false, gpus: &GPUS, level, room_after_swap };
         let capacity = |tier| Capacity {
             free: free[index(tier)] * GRANULE + 1,
             allowed: if tier == Tier::Host { u64::MAX } else { allowed * GRANULE },
@@ -160,7 +163,7 @@ mod tests {
     #[test]
     fn a_tier_that_is_not_needed_is_not_asked_about() {
         let level = PeerLevel::Spill;
-        let input = PlanInput { bytes: 3 * GRANULE, gpus: &GPUS, level, room_after_swap: None };
+        let input = PlanInput { bytes: 3 * GRANULE, is_one_chunk: false, gpus: &GPUS, level, room_after_swap: None };
         let mut asked = Vec::new();
         plan(&input, |tier| {
             asked.push(tier);

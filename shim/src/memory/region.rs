@@ -5,6 +5,7 @@ use std::ops::Range;
 use warpshim_common::{PeerLevel, error, settings};
 
 use super::job::Charge;
+use super::physical::ProgramBlock;
 use super::slab::Slab;
 use crate::driver::{self, Block, Device, RawContext, Reservation};
 use crate::state::{GRANULE, Tier, process};
@@ -52,6 +53,8 @@ pub struct Region {
     pub owner: Option<RawContext>,
     /// `None` unless small allocations share the region.
     pub slab: Option<Slab>,
+    /// `None` unless the program maps the memory itself.
+    pub program_block: Option<ProgramBlock>,
     /// Another process or device knows where it lies.
     pub is_pinned: bool,
     /// What is not on its own GPU is elsewhere only for want of room, unlike a stripe.
@@ -67,6 +70,7 @@ impl Region {
             home,
             owner,
             slab: None,
+            program_block: None,
             is_pinned: false,
             has_spilled: false,
         })
@@ -129,9 +133,13 @@ impl Region {
         users: &[Device],
     ) -> Result<ChunkMemory, ChunkMemory> {
         let readers = [&copy, &self.chunks[index].memory].map(|it| self.readers(it.tier, users));
+        let views = self.program_block.as_ref().map(|it| it.read_mappings(users));
+        let Ok(views) = views.transpose() else { return Err(copy) };
         let (chunk, addresses) = (&mut self.chunks[index], &mut self.addresses);
         let mut map = |memory: &ChunkMemory, readers| {
-            addresses.unmap(chunk.at).and_then(|()| addresses.map(chunk.at, &memory.block, readers))
+            addresses.unmap(chunk.at)?;
+            addresses.map(chunk.at, &memory.block, readers)?;
+            views.iter().flatten().try_for_each(|it| it.point_at(&memory.block))
         };
         if map(&copy, &readers[0]).is_ok() {
             let old = std::mem::replace(&mut chunk.memory, copy);

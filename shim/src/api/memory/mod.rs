@@ -9,29 +9,33 @@ pub mod pools;
 mod rows;
 
 use std::cell::Cell;
-use std::ffi::{c_int, c_uint};
-
-use cudarc::driver::sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE;
+use std::ffi::c_uint;
+use std::ops::Range;
 
 use crate::api::hook::hooks;
-use crate::dispatch::memory::{self, AllocationKind, Made};
-use crate::driver::{Device, PITCH_ALIGNMENT, Room, SUCCESS, Status};
+use crate::dispatch::memory::{self, Made};
+use crate::memory::AllocationKind;
+use crate::driver::{Device, MemLocation, PITCH_ALIGNMENT, Room, SUCCESS, Status};
 
 /// A place for a result, which the driver writes while we hold it.
 type Out<T> = Option<&'static Cell<T>>;
 
-/// A `CUmemLocation`. Its kind stays an integer, since a newer driver has newer ones.
-#[derive(Clone, Copy)]
+/// A `CUmemAccessDesc`.
 #[repr(C)]
-struct MemLocation {
-    kind: c_uint,
-    id: c_int,
+struct AccessGrant {
+    location: MemLocation,
+    flags: c_uint,
 }
 
-impl MemLocation {
-    fn device(self) -> Option<Device> {
-        (self.kind == CU_MEM_LOCATION_TYPE_DEVICE as c_uint).then_some(Device(self.id))
+impl AccessGrant {
+    /// Whom they give any access, with `None` for the host.
+    fn users(grants: &[Self]) -> impl Iterator<Item = Option<Device>> {
+        grants.iter().filter(|it| it.flags != 0).map(|it| it.location.device())
     }
+}
+
+fn range_of(address: u64, bytes: u64) -> Range<u64> {
+    address..address.saturating_add(bytes)
 }
 
 hooks! {

@@ -6,7 +6,7 @@ use cudarc::driver::sys::CUgraphNodeType::CU_GRAPH_NODE_TYPE_MEM_ALLOC;
 use cudarc::driver::sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_MANAGED;
 use cudarc::driver::sys::{CUDA_MEM_ALLOC_NODE_PARAMS, CUgraphNodeParams};
 
-use super::{MemLocation, Out};
+use super::{AccessGrant, MemLocation, Out};
 use crate::api::hook::{hooks, list};
 use crate::dispatch::events;
 use crate::dispatch::memory::pools::{self, FoundPool};
@@ -23,13 +23,6 @@ struct PoolProperties {
     windows_attributes: usize,
     most_bytes: u64,
     usage: u16,
-}
-
-/// A `CUmemAccessDesc`.
-#[repr(C)]
-struct AccessGrant {
-    location: MemLocation,
-    flags: c_uint,
 }
 
 type AllocationNode = CUDA_MEM_ALLOC_NODE_PARAMS;
@@ -71,8 +64,7 @@ hooks! {
     fn cuMemPoolSetAccess(call; pool: Pool, grants: *const AccessGrant, count: usize) {
         // SAFETY: the program vouches for that many.
         let grants = unsafe { list(grants, count.try_into().unwrap_or(0)) };
-        let users = grants.iter().filter(|it| it.flags != 0).filter_map(|it| it.location.device());
-        pools::open_to(pool, users.collect(), call.forward)
+        pools::open_to(pool, AccessGrant::users(grants).flatten().collect(), call.forward)
     }
 
     fn cuMemPoolDestroy(call; pool: Pool) {

@@ -1,5 +1,6 @@
 //! Calls that describe placed memory, or open it to other GPUs, devices and processes.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use warpshim_common::SealReason::Memory;
@@ -8,6 +9,7 @@ use warpshim_ledger::without_cancellation;
 use crate::dispatch::carefully;
 use crate::dispatch::suspension::{Obstacle, note_obstacle};
 use crate::driver::{self, Device, IpcHandle, SUCCESS, Status, status_of};
+use crate::memory::physical::{self, BlockDescription};
 use crate::memory::{self, ipc, swap};
 use crate::state::{PlacedAllocation, Thread, process};
 
@@ -15,32 +17,52 @@ pub fn placed_at(address: u64) -> Option<Arc<PlacedAllocation>> {
     process().directory.holding(address)
 }
 
-/// For a call that only asks about an address. `answer` serves it if the memory is placed.
-pub fn query(
-    address: u64,
-    forward: impl FnOnce() -> Status,
-    answer: impl FnOnce(&PlacedAllocation) -> driver::Result<()>,
-) -> Status {
-    let Some(allocation) = placed_at(address) else { return forward() };
-    status_of(without_cancellation(|| answer(&allocation)))
+/// Whether the shim may move the memory at the address, whoever has mapped that.
+pub fn is_placed(address: u64) -> bool {
+    placed_at(address).is_some() || physical::describe(address, |_| ()).is_some()
 }
 
-/// From here on the memory at the address stays where it lies, if it is placed.
-pub fn pin(address: u64) {
-    if placed_at(address).is_some() {
+/// For a call that only asks about an address. `answer` serves it for a placed allocation, and `mend` corrects
+/// the driver's answer about placed memory that the program has mapped.
+pub fn query(
+    address: u64,
+    forward: impl Fn() -> Status,
+    mend: impl FnOnce(BlockDescription),
+    answer: impl FnOnce(&PlacedAllocation) -> driver::Result<()>,
+) -> Status {
+    if let Some(allocation) = placed_at(address) {
+        return status_of(without_cancellation(|| answer(&allocation)));
+    }
+    let ask = |block| {
+        let status = without_cancellation(&forward);
+        (status == SUCCESS).then(|| mend(block));
+        status
+    };
+    physical::describe(address, ask).unwrap_or_else(&forward)
+}
+
+/// From here on the placed memory in the range stays where it lies.
+pub fn pin(range: Range<u64>) {
+    let allocation = placed_at(range.start).map(|_| range.start);
+    pin_regions(&Vec::from_iter(physical::handles_in(&range).into_iter().chain(allocation)));
+}
+
+/// The same for the regions that hold these addresses.
+pub(super) fn pin_regions(addresses: &[u64]) {
+    if !addresses.is_empty() {
         // Memory that was pinned while it is away would never come back.
         swap::bring_back(Thread::current());
         carefully(Memory, || {
-            memory::pin(address);
+            addresses.iter().copied().for_each(memory::pin);
             SUCCESS
         });
     }
 }
 
 /// For a call by which something outside CUDA learns where the memory lies.
-pub fn register(address: u64, forward: impl FnOnce() -> Status) -> Status {
+pub fn register(range: Range<u64>, forward: impl FnOnce() -> Status) -> Status {
     note_obstacle(Obstacle::Registered);
-    pin(address);
+    pin(range);
     carefully(Memory, forward)
 }
 
@@ -71,7 +93,7 @@ pub fn export(
     let Some(allocation) = placed_at(address) else { return carefully(Memory, forward) };
     // The driver refuses to export stream-ordered memory, which can then go on moving.
     if allocation.owner.is_some() {
-        pin(address);
+        pin_regions(&[address]);
     }
     carefully(Memory, || ipc::export(&allocation).map(give).err().unwrap_or(SUCCESS))
 }

@@ -17,18 +17,11 @@ use super::{carefully, carefully_in_context};
 use crate::driver::{Device, RawContext, RawStream, Room, SUCCESS, Status};
 use crate::exec::master::{Submitter, reclaiming};
 use crate::exec::queue::Change;
-use crate::memory::{self, PlacementRequest};
+use crate::memory::{self, AllocationKind, PlacementRequest};
 pub use crate::share::limits::plain::Made;
 use crate::share::limits::{self, plain, status_of};
 use crate::state::allocations::{AllocationError, AllocationRecord, Owner};
 use crate::state::{Context, Thread, process};
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum AllocationKind {
-    /// Pitched or not.
-    Plain,
-    Managed,
-}
 
 /// A forked child holds none of its parent's memory, and its calls are only forwarded.
 fn is_counting() -> bool {
@@ -89,11 +82,10 @@ pub fn allocate(
     give: impl FnOnce(u64),
 ) -> Status {
     // Managed memory is every context's, and placing memory may move another's.
-    let is_managed = kind == AllocationKind::Managed;
-    let is_local = !is_managed && !memory::is_on();
+    let is_local = !matches!(kind, AllocationKind::Managed) && !memory::is_on();
     counted_in_context(is_local, bytes, forward, |context, record, forward| {
         let request =
-            PlacementRequest { bytes, home: record.device, context, ordered: None, is_managed };
+            PlacementRequest { bytes, home: record.device, context, kind };
         placement::allocate(&request, || plain::allocate(record, forward, &made)).map(give)?;
         if is_local {
             Submitter::of(Thread::current()).called_without_effects();

@@ -6,7 +6,7 @@ use warpshim_ledger::{LedgerEntry, Terms};
 use super::room;
 use crate::dispatch::{carefully, suspension};
 use crate::driver::{Device, SUCCESS};
-use crate::memory::{self, JobSharing, PlacementRequest};
+use crate::memory::{self, AllocationKind, JobSharing, PlacementRequest};
 use crate::share::{self, limits};
 use crate::state::Thread;
 use crate::state::allocations::AllocationError;
@@ -54,7 +54,7 @@ pub fn finish() -> MemoryReport {
     MemoryReport { refused, waits, suspensions, ..memory::finish() }
 }
 
-/// Gives the allocation's address. `native` asks the driver, within the job's limit.
+/// Gives the allocation's address, or its handle. `native` asks the driver, within the job's limit.
 #[inline]
 pub fn allocate(
     request: &PlacementRequest,
@@ -63,7 +63,10 @@ pub fn allocate(
     let attempt =
         || if memory::is_on() { memory::allocate(request, &mut native) } else { native() };
     let answer = room::awaiting(request.home, request.bytes, request.may_be_retried(), attempt);
-    Thread::current().was_refused.set(answer == Err(AllocationError::RefusedOnce));
+    // An allocator's second try may create many pieces, and ends only when it maps them.
+    if !matches!(request.kind, AllocationKind::Physical(_)) {
+        Thread::current().was_refused.set(answer == Err(AllocationError::RefusedOnce));
+    }
     answer
 }
 
@@ -81,7 +84,7 @@ pub fn after_wait() {
 /// A context may do nothing but copy another's memory, and must still be drained before a move.
 #[inline]
 pub fn notice_context(thread: &Thread) {
-    if !thread.process.directory.is_empty() {
+    if !thread.process.directory.is_empty() || memory::physical::is_in_use() {
         share::join_current_gpu(thread);
     }
 }

@@ -4,7 +4,7 @@ use super::{counted, exposure, placement, reclaiming, status_of};
 use crate::dispatch::{before_queueing, queue::drain_stream};
 use crate::driver::{self, Device, OUT_OF_MEMORY, Pool, RawContext, RawStream, SUCCESS, Status};
 use crate::exec::master::{PoolBlock, Submitter};
-use crate::memory::{self, PlacementRequest};
+use crate::memory::{self, AllocationKind, PlacementRequest};
 pub use crate::share::limits::pools::FoundPool;
 use crate::share::limits::pools::{self, PoolRequest};
 use crate::share::limits::{self, graphs, plain};
@@ -48,8 +48,10 @@ pub fn allocate(
                 request.substitute(|call| reclaiming(Some(device), || bytes, call))
             })
         };
-        let (context, ordered) = (RawContext::current().unwrap_or_default(), Some((stream, pool)));
-        let request = PlacementRequest { bytes, home: device, context, ordered, is_managed: false };
+        let is_plain = memory::is_on() && pools::is_plain(pool);
+        let kind = AllocationKind::Ordered { stream, pool, is_plain };
+        let context = RawContext::current().unwrap_or_default();
+        let request = PlacementRequest { bytes, home: device, context, kind };
         let address = placement::allocate(&request, native);
         if address.is_ok() && !memory::is_on() {
             submitter.queued_without_effects(stream);

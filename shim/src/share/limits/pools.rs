@@ -24,7 +24,12 @@ pub fn found(FoundPool { pool, device, most_bytes, is_plain }: FoundPool) {
     let mut reserves = limits().reserves.lock();
     let reserve = reserves.get_or_add(ReserveId::Pool(pool), device);
     reserve.most = most_bytes.unwrap_or(reserve.most);
-    reserve.has_substitutes &= is_plain && most_bytes.is_none();
+    reserve.is_plain &= is_plain && most_bytes.is_none();
+}
+
+/// Whether the pool has no size of its own either, so that other memory can stand for its own.
+pub fn is_plain(pool: Pool) -> bool {
+    with_reserve(pool, |reserve| reserve.is_plain) != Some(false)
 }
 
 fn with_reserve<T>(pool: Pool, work: impl FnOnce(&mut Reserve) -> T) -> Option<T> {
@@ -40,7 +45,7 @@ pub fn device_of(pool: Pool) -> Option<Device> {
 pub fn private_allocation(address: u64) -> Option<(Pool, AllocationRecord)> {
     let record = limits().pointers.get(address)?;
     let Owner::Pool(pool) = record.owner else { return None };
-    with_reserve(pool, |reserve| reserve.has_substitutes)?.then_some((pool, record))
+    with_reserve(pool, |it| it.has_substitutes())?.then_some((pool, record))
 }
 
 /// Before the pool is opened to `users`. A substitute would stay closed to them, so it says no while
@@ -48,7 +53,7 @@ pub fn private_allocation(address: u64) -> Option<(Pool, AllocationRecord)> {
 pub fn may_open_to(pool: Pool, users: &[Device]) -> bool {
     let leaves_home = with_reserve(pool, |reserve| {
         let leaves_home = users.iter().any(|&user| user != reserve.device);
-        reserve.has_substitutes &= !leaves_home;
+        reserve.is_open_to_peers |= leaves_home;
         leaves_home
     });
     let is_refused = leaves_home == Some(true) && limits().pointers.has_substitute_for(pool);
@@ -122,11 +127,11 @@ impl PoolRequest {
         make: impl FnOnce(&dyn Fn() -> Status) -> Status,
     ) -> Result<u64, AllocationError> {
         let Self { pool, device, bytes, stream } = self;
-        let is_allowed = with_reserve(pool, |it| it.has_substitutes) == Some(true);
+        let is_allowed = with_reserve(pool, |it| it.has_substitutes()) == Some(true);
         let context = stream.context().ok().filter(|it| is_allowed && it.device() == Ok(device));
         let (context, address) = (context.ok_or(AllocationError::OverLimit)?, Cell::new(0));
         let allocate = || {
-            let allocate = || driver::sparing_captures(|| Pointer::allocate(bytes as usize, None));
+            let allocate = || driver::sparing_captures(|| Pointer::allocate(bytes as usize));
             let made = context.while_current(allocate).and_then(|made| made);
             made.map(|it| address.set(it.0)).map_or_else(|error| error.status, |()| SUCCESS)
         };

@@ -29,8 +29,9 @@ pub struct Reserve {
     pub charged: u64,
     /// The size that the program has given a pool, which its last step does not pass.
     pub most: u64,
-    /// Plain memory can do all that the pool's can, so it may be given instead.
-    pub has_substitutes: bool,
+    /// It is neither managed nor exportable, and has no special use or size of its own.
+    pub is_plain: bool,
+    pub is_open_to_peers: bool,
     /// The graph whose memory last did not fit.
     pub refused: Option<ExecutableGraph>,
 }
@@ -43,6 +44,11 @@ pub struct Reserves {
 }
 
 impl Reserve {
+    /// Whether plain memory can do all that the pool's can, so that it may be given instead.
+    pub fn has_substitutes(&self) -> bool {
+        self.is_plain && !self.is_open_to_peers
+    }
+
     pub fn recount(&mut self) {
         let reserved = match self.id {
             ReserveId::Pool(pool) => pool.reserved(),
@@ -76,8 +82,8 @@ impl Reserve {
 
 impl Reserves {
     pub fn get_or_add(&mut self, id: ReserveId, device: Device) -> &mut Reserve {
-        let (most, has_substitutes) = (u64::MAX, true);
-        let new = Reserve { id, device, used: 0, charged: 0, most, has_substitutes, refused: None };
+        let (most, is_plain, is_open_to_peers) = (u64::MAX, true, false);
+        let new = Reserve { id, device, used: 0, charged: 0, most, is_plain, is_open_to_peers, refused: None };
         self.all.entry(id).or_insert(new)
     }
 
