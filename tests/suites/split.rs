@@ -64,7 +64,7 @@ fn a_filter_too_large_for_one_gpu_runs_evenly_and_locally_on_four() {
 fn blocks_go_to_their_data_however_they_index_it() {
     let mut cases = Build::named("stripes").cases();
     cases.retain(|case| case.name.starts_with("locally"));
-    assert_eq!(cases.len(), 4);
+    assert_eq!(cases.len(), 5);
     for case in cases {
         let (_outcome, gpus) = counted(case.run(Some("off")));
         assert!(remote_percent(&gpus) < 1.0, "{}: {gpus:?}", case.name);

@@ -4,8 +4,8 @@ use warpshim_common::SealReason;
 
 use super::carefully;
 use crate::driver::{ExecutableGraph, Graph, Node, NodeUpdate, SUCCESS, Status};
+use crate::exec;
 use crate::exec::master::reclaiming;
-use crate::exec::sliced;
 use crate::share::limits;
 use crate::state::Thread;
 
@@ -17,14 +17,14 @@ pub fn instantiate(
 ) -> Status {
     follow(forward, |thread| {
         limits::graphs::instantiated(made(), graph);
-        sliced::graphs::instantiated(thread, made(), graph);
+        exec::graphs::instantiated(thread, made(), graph);
     })
 }
 
 pub fn update(executable: ExecutableGraph, graph: Graph, forward: impl Fn() -> Status) -> Status {
     follow(forward, |thread| {
         limits::graphs::instantiated(executable, graph);
-        sliced::graphs::updated(thread, executable, graph);
+        exec::graphs::updated(thread, executable, graph);
     })
 }
 
@@ -35,13 +35,13 @@ pub fn update_node(
     forward: impl Fn() -> Status,
     accepted: impl FnOnce() -> NodeUpdate,
 ) -> Status {
-    follow(forward, |thread| sliced::graphs::node_updated(thread, executable, node, &accepted()))
+    follow(forward, |thread| exec::graphs::node_updated(thread, executable, node, &accepted()))
 }
 
 pub fn destroy(executable: ExecutableGraph, forward: impl FnOnce() -> Status) -> Status {
     carefully(SealReason::Graph, || {
         limits::graphs::forget(executable);
-        sliced::graphs::destroyed(Thread::current(), executable);
+        exec::graphs::destroyed(Thread::current(), executable);
         forward()
     })
 }

@@ -14,7 +14,7 @@ use super::{CodeCall, carefully, carefully_in_context, memory};
 use crate::driver::{Device, Event, RawContext, RawStream, SUCCESS, Status, is_managed};
 use crate::exec::master::{Submitter, await_drained_masters, reclaiming};
 use crate::exec::queue::{self, Change, Queue};
-use crate::exec::sliced;
+use crate::exec::{self, sliced};
 use crate::memory::swap;
 use crate::share;
 use crate::state::code::{Container, LoadedCode};
@@ -240,7 +240,7 @@ fn may_end_contexts(
             if have_ended() {
                 named.iter().for_each(|context| process().contexts.remove(context));
                 memory::contexts_ended(&named);
-                sliced::graphs::context_ended(Thread::current());
+                exec::graphs::context_ended(Thread::current());
             }
         })
     })

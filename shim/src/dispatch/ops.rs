@@ -5,7 +5,7 @@ use warpshim_common::{NativeReason, SealReason, WholeReason};
 use super::memory::placement;
 use super::{carefully, dispatch};
 use crate::driver::{ExecutableGraph, INVALID_VALUE, RawStream, Rows, SUCCESS, Status};
-use crate::exec::{master::Submitter, sliced, split};
+use crate::exec::{self, master::Submitter, split};
 use crate::memory::copies;
 use crate::state::{Flag, Op, Pitches, Thread, Transfer};
 
@@ -28,7 +28,7 @@ pub fn launch_graph(
     placement::notice_context(thread);
     let launch = || {
         split::before_graph(thread);
-        sliced::graphs::launch_whole(thread, graph, stream, || {
+        exec::graphs::launch_whole(thread, graph, stream, || {
             super::memory::graphs::launch(graph, stream, &forward)
         })
     };

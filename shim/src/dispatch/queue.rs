@@ -63,8 +63,7 @@ fn follows_priority(thread: &Thread, op: &Op) -> bool {
 fn behind_queue(thread: &Thread, op: &Op, submit: &dyn Fn() -> (Status, bool)) -> (Status, bool) {
     // A graph's launches follow each other, whatever their contexts.
     if let Op::Graph { graph, .. } = *op {
-        crate::exec::sliced::graphs::safepoint_of(thread, graph)
-            .inspect(|&it| queue::drain(thread, it));
+        crate::exec::graphs::safepoint_of(thread, graph).inspect(|&it| queue::drain(thread, it));
     }
     let may_spread = thread.process.has(Flag::Split);
     let safepoint =

@@ -61,11 +61,6 @@ impl Device {
             .map(|active| active != 0)
     }
 
-    pub fn default_pool(self) -> Result<Pool> {
-        // SAFETY: it writes one handle.
-        fetch(|pool| unsafe { raw::cuDeviceGetDefaultMemPool(pool, self) })
-    }
-
     /// The primary context, which another library must be holding.
     pub fn primary_context_in_use(self) -> Result<RawContext> {
         // SAFETY: it writes one handle, and the release matches the retain.

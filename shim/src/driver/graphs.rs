@@ -4,9 +4,9 @@ use std::ffi::c_uint;
 use std::mem::MaybeUninit;
 use std::ptr;
 
-use cudarc::driver::sys::CUDA_MEM_ALLOC_NODE_PARAMS;
 use cudarc::driver::sys::CUgraphNodeType::*;
 use cudarc::driver::sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE;
+use cudarc::driver::sys::{CUDA_KERNEL_NODE_PARAMS_v2, CUDA_MEM_ALLOC_NODE_PARAMS};
 
 use super::raw::{self, Result, fetch};
 use super::{Device, ExecutableGraph, Function, Graph, Node, RawStream};
@@ -37,6 +37,32 @@ impl Graph {
     pub fn destroy(self) -> Result<()> {
         // SAFETY: the handle is valid.
         unsafe { raw::cuGraphDestroy(self) }
+    }
+
+    /// Adds a copy of `child`, which follows no node yet.
+    pub fn add_child(self, child: Self) -> Result<Node> {
+        // SAFETY: the handles are valid, and it writes one handle.
+        fetch(|node| unsafe { raw::cuGraphAddChildGraphNode(node, self, ptr::null(), 0, child) })
+    }
+
+    pub fn add_edge(self, from: Node, to: Node) -> Result<()> {
+        // SAFETY: it reads one node from each list.
+        unsafe { raw::cuGraphAddDependencies(self, &from, &to, 1) }
+    }
+
+    /// What `queue` gives to a new stream of the current context. No other thread is inside the driver.
+    pub fn capture(queue: impl FnOnce(RawStream) -> Result<()>) -> Result<Self> {
+        const RELAXED: c_uint = 2;
+        let stream = RawStream::non_blocking(0)?;
+        // SAFETY: the stream is ours, and the end writes one handle.
+        let captured = unsafe { raw::cuStreamBeginCapture_v2(stream, RELAXED) }.and_then(|()| {
+            let queued = queue(stream);
+            // SAFETY: likewise.
+            let graph = fetch(|graph| unsafe { raw::cuStreamEndCapture(stream, graph) })?;
+            queued.map(|()| graph).inspect_err(|_| _ = graph.destroy())
+        });
+        let _ = stream.destroy();
+        captured
     }
 
     pub fn nodes(self) -> Result<Vec<Node>> {
@@ -104,13 +130,18 @@ impl Node {
             ];
             return plain.map(|it| it as c_uint).contains(&kind).then(Default::default);
         }
+        self.kernel().map(|it| [it.func.addr(), it.kern.addr()].map(Function))
+    }
+
+    /// `None` for any other kind of node. Its pointers hold until the node is changed.
+    pub fn kernel(self) -> Option<CUDA_KERNEL_NODE_PARAMS_v2> {
+        (self.kind() == Ok(CU_GRAPH_NODE_TYPE_KERNEL as c_uint)).then_some(())?;
         let mut kernel = MaybeUninit::zeroed();
         // SAFETY: it writes the parameters, which are integers and pointers.
-        let kernel = unsafe {
-            raw::cuGraphKernelNodeGetParams_v2(self, kernel.as_mut_ptr())
-                .map(|()| kernel.assume_init())
-        };
-        kernel.ok().map(|it| [it.func.addr(), it.kern.addr()].map(Function))
+        unsafe {
+            raw::cuGraphKernelNodeGetParams_v2(self, kernel.as_mut_ptr()).ok()?;
+            Some(kernel.assume_init())
+        }
     }
 
     /// `None` for any other kind of node, and for an allocation that is on no GPU.

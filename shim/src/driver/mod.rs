@@ -48,4 +48,6 @@ pub use raw::{
     UNKNOWN, is_sticky, status_of,
 };
 pub use rows::{CopyEnd, Cuboid, PITCH_ALIGNMENT, Rectangle, Rows};
-pub use virtual_memory::{Backing, Block, BlockProperties, ForeignMapping, MemLocation, Reservation};
+pub use virtual_memory::{
+    Backing, Block, BlockProperties, ForeignMapping, MemLocation, Reservation,
+};

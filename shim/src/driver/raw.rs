@@ -147,7 +147,6 @@ functions! {
     fn cuCtxPopCurrent_v2(context: *mut RawContext);
     fn cuCtxSynchronize();
     fn cuDeviceGetP2PAttribute(value: *mut c_int, attribute: c_uint, from: Device, to: Device);
-    fn cuDeviceGetDefaultMemPool(pool: *mut Pool, device: Device);
     fn cuMemGetInfo_v2(free: *mut u64, total: *mut u64);
     fn cuMemAllocFromPoolAsync(address: *mut u64, bytes: usize, pool: Pool, stream: RawStream);
     fn cuPointerGetAttribute(value: *mut c_void, name: c_uint, at: u64);
@@ -206,6 +205,10 @@ functions! {
     fn cuGraphExecGetFlags(graph: ExecutableGraph, flags: *mut u64);
     fn cuGraphClone(clone: *mut Graph, graph: Graph);
     fn cuGraphNodeFindInClone(node: *mut Node, original: Node, clone: Graph);
+    fn cuGraphAddChildGraphNode(node: *mut Node, graph: Graph, after: *const Node, count: usize, child: Graph);
+    fn cuGraphAddDependencies(graph: Graph, from: *const Node, to: *const Node, count: usize);
+    fn cuStreamBeginCapture_v2(stream: RawStream, mode: c_uint);
+    fn cuStreamEndCapture(stream: RawStream, graph: *mut Graph);
     fn cuGraphDestroyNode(node: Node);
     fn cuGraphKernelNodeGetParams_v2(node: Node, kernel: *mut CUDA_KERNEL_NODE_PARAMS_v2);
     fn cuGraphNodeSetEnabled(graph: ExecutableGraph, node: Node, is_enabled: c_uint);

@@ -238,7 +238,8 @@ impl ForeignMapping {
             // SAFETY: it reads the location and writes one integer.
             let flags = fetch(|it| unsafe { raw::cuMemGetAccess(it, &location, range.start) })?;
             let known = [CU_MEM_ACCESS_FLAGS_PROT_READ, CU_MEM_ACCESS_FLAGS_PROT_READWRITE];
-            grants.extend(known.into_iter().find(|&it| it as u64 == flags).map(|it| grant(user, it)));
+            grants
+                .extend(known.into_iter().find(|&it| it as u64 == flags).map(|it| grant(user, it)));
         }
         Ok(Self { range, grants })
     }
@@ -259,5 +260,7 @@ fn grant(user: Device, flags: CUmemAccess_flags) -> CUmemAccessDesc {
 
 fn set_access(range: &Range<u64>, grants: &[CUmemAccessDesc]) -> Result<()> {
     // SAFETY: it reads that many grants.
-    unsafe { raw::cuMemSetAccess(range.start, range.end - range.start, grants.as_ptr(), grants.len()) }
+    unsafe {
+        raw::cuMemSetAccess(range.start, range.end - range.start, grants.as_ptr(), grants.len())
+    }
 }

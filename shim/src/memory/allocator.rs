@@ -10,8 +10,8 @@ use super::plan::whole;
 use super::swap::Swapper;
 use super::{change, has_pending_frees, job, placed, reap_frees};
 use crate::driver::{
-    self, Backing, BlockProperties, Device, OUT_OF_MEMORY, Pointer, Pool, RawContext, RawStream, SUCCESS, Status,
-    is_called_by_nccl,
+    self, Backing, BlockProperties, Device, OUT_OF_MEMORY, Pointer, Pool, RawContext, RawStream,
+    SUCCESS, Status, is_called_by_nccl,
 };
 use crate::state::allocations::{AllocationError, FULL};
 use crate::state::{GRANULE, PlacedAllocation, Thread, Topology, process};
@@ -36,7 +36,11 @@ pub enum AllocationKind {
     Plain,
     Managed,
     /// A pool that is not plain may be exportable, or have a size of its own.
-    Ordered { stream: RawStream, pool: Pool, is_plain: bool },
+    Ordered {
+        stream: RawStream,
+        pool: Pool,
+        is_plain: bool,
+    },
     /// Memory without an address, which the program will map itself.
     Physical(BlockProperties),
 }

@@ -90,10 +90,10 @@ impl Heap {
             _ => Pointer::allocate(SHADOW_BYTES as usize),
         };
         let shadow = shadow.inspect_err(|_| match stream {
-                // The addresses may be reused ones, whose last user is still at work.
-                Some(stream) => self.release_after(stream, &range),
-                None => self.release(&range),
-            })?;
+            // The addresses may be reused ones, whose last user is still at work.
+            Some(stream) => self.release_after(stream, &range),
+            None => self.release(&range),
+        })?;
         let stripes = self.region_holding(address).map(|it| it.stripes(&range)).unwrap_or_default();
         let allocation = PlacedAllocation { range, stripes, shadow, owner: request.owner() };
         process().directory.insert(Arc::new(allocation));

@@ -6,6 +6,7 @@
 //! are no peers, only a peer copy takes memory that is mapped in chunks.
 
 use std::collections::BTreeSet;
+use std::iter;
 
 use warpshim_ledger::without_cancellation;
 
@@ -42,7 +43,11 @@ impl RetryEnd {
         let ours = process().directory.holding(at);
         let known = Allocation::holding(ours.as_ref().map_or(at, |it| it.shadow.0)).ok()?;
         let is_placed = touches_placed(at, bytes);
-        let fits = is_placed || known.as_ref().is_none_or(|it| bytes <= it.range.end - at);
+        let fits = match (&ours, &known) {
+            (None, Some(_)) if is_placed => is_mapped_throughout(at, bytes),
+            (None, Some(known)) => bytes <= known.range.end - at,
+            _ => true,
+        };
         let on_gpu = physical::describe(at, |it| (it.home, RawContext::NONE))
             .or_else(|| known.and_then(|it| Some((it.device?, it.owner))));
         let is_as_said = match memory {
@@ -62,6 +67,12 @@ impl RetryEnd {
 fn touches_placed(at: u64, bytes: u64) -> bool {
     process().directory.holding(at).is_some()
         || !physical::handles_in(&(at..at.saturating_add(bytes))).is_empty()
+}
+
+fn is_mapped_throughout(at: u64, bytes: u64) -> bool {
+    let next =
+        |&start: &u64| Some(Allocation::holding(start).ok()??.range.end).filter(|&it| it > start);
+    iter::successors(Some(at), next).any(|end| end - at >= bytes)
 }
 
 /// For a copy that has just been refused as invalid, and runs past no placed allocation.

@@ -121,7 +121,9 @@ pub fn unmapped(range: &Range<u64>) {
 /// Gives the handle of the memory at the address, which now needs one more release.
 pub fn retain(address: u64) -> Option<u64> {
     is_in_use().then_some(())?;
-    change(|heap| heap.handle_at(address).inspect(|&it| heap.change_block(it, |it| it.handles += 1)))
+    change(|heap| {
+        heap.handle_at(address).inspect(|&it| heap.change_block(it, |it| it.handles += 1))
+    })
 }
 
 pub fn release(handle: u64) -> Option<Status> {
@@ -138,7 +140,7 @@ pub fn release(handle: u64) -> Option<Status> {
 /// The driver's handle of memory that has been pinned. With `must_be_home`, memory that lies elsewhere is
 /// refused, since the caller would take it for another GPU's.
 pub fn drivers_handle(handle: u64, must_be_home: bool) -> Option<Result<u64, Status>> {
-    let of_region = |(region, _): (&Region, _)| {
+    let of_region = |(region, _): (&Region, &ProgramBlock)| {
         let memory = &region.chunks[0].memory;
         let suits = !must_be_home || memory.tier == Tier::Gpu(region.home);
         suits.then(|| memory.block.handle()).ok_or(OUT_OF_MEMORY)

@@ -142,7 +142,13 @@ mod tests {
     ) -> Option<Vec<(usize, usize, u64)>> {
         let index = |tier| GPUS.iter().position(|&it| Tier::Gpu(it) == tier).unwrap_or(4);
         let room_after_swap = after_swap.map(|it| it * GRANULE);
-        let input = PlanInput { bytes: granules * GRANULE, is_one_chunk: false, gpus: &GPUS, level, room_after_swap };
+        let input = PlanInput {
+            bytes: granules * GRANULE,
+            is_one_chunk: false,
+            gpus: &GPUS,
+            level,
+            room_after_swap,
+        };
         let capacity = |tier| Capacity {
             free: free[index(tier)] * GRANULE + 1,
             allowed: if tier == Tier::Host { u64::MAX } else { allowed * GRANULE },
@@ -163,7 +169,13 @@ mod tests {
     #[test]
     fn a_tier_that_is_not_needed_is_not_asked_about() {
         let level = PeerLevel::Spill;
-        let input = PlanInput { bytes: 3 * GRANULE, is_one_chunk: false, gpus: &GPUS, level, room_after_swap: None };
+        let input = PlanInput {
+            bytes: 3 * GRANULE,
+            is_one_chunk: false,
+            gpus: &GPUS,
+            level,
+            room_after_swap: None,
+        };
         let mut asked = Vec::new();
         plan(&input, |tier| {
             asked.push(tier);

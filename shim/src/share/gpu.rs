@@ -1,7 +1,7 @@
 //! The GPUs on which this process has an entry, and the thread that serves each.
 
 use std::mem;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use once_cell::sync::OnceCell;
 use warpshim_common::info;
@@ -45,6 +45,8 @@ pub struct SharedGpu {
     pub(super) presence: Mutex<Presence>,
     /// The driver is locked, or soon will be. It guards no data.
     pub(super) is_off: AtomicBool,
+    /// One more than a count of wakes at which no process was resuming, or 0. It guards no data.
+    pub(super) no_arrivals_at: AtomicU64,
     pub(super) turns: Turns,
     /// Made when the process first counts memory on the GPU.
     quota: OnceCell<Mutex<MemoryQuota>>,
@@ -108,6 +110,7 @@ impl SharedGpu {
             name: Mutex::new(name),
             presence: Mutex::default(),
             is_off: false.into(),
+            no_arrivals_at: 0.into(),
             turns,
             quota: OnceCell::new(),
             terms,

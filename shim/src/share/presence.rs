@@ -38,6 +38,20 @@ impl SharedGpu {
         Occupants::read(&self.entry)
     }
 
+    /// One that resumes wakes all the others before it looks at the room for the last time.
+    #[inline]
+    pub fn may_have_arrivals(&self) -> bool {
+        u64::from(self.entry.wake_count()) + 1 != self.no_arrivals_at.load(Relaxed)
+    }
+
+    /// What processes that are resuming may have yet to take.
+    pub fn arriving(&self) -> u64 {
+        let heard = self.entry.wake_count();
+        let arriving = self.occupants().map_or(0, |it| it.arriving());
+        self.no_arrivals_at.store(if arriving == 0 { u64::from(heard) + 1 } else { 0 }, Relaxed);
+        arriving
+    }
+
     /// The other jobs on the GPU, and with `asks_nvml` the processes outside its ledger.
     pub fn neighbours_by_name(&self, asks_nvml: bool) -> Vec<String> {
         let others = self.occupants().into_iter().flat_map(|it| it.others);

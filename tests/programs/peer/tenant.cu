@@ -12,13 +12,16 @@
 #include <sys/wait.h>
 
 #include "../threads.h"
-#include "shadowed.h"
+#include "segment.h"
 
 using Line = std::istringstream;
 using std::string;
 using std::to_string;
 
 static std::map<string, Shadowed> allocations;
+static std::map<string, Segment> segments;
+// Another mapping of a segment's first page, which can only be read.
+static CUdeviceptr view;
 static cudaStream_t stream;
 static cudaGraphExec_t graph;
 static unsigned serial;
@@ -36,19 +39,60 @@ template <class Call> static void as_caching_allocator(Call &call) {
     through([](void *call) { return (*static_cast<Call *>(call))(), 0; }, &call);
 }
 
+static cudaMemPool_t new_pool(size_t most_bytes) {
+    cudaMemPoolProps properties = {cudaMemAllocationTypePinned, cudaMemHandleTypeNone, {cudaMemLocationTypeDevice}};
+    properties.maxSize = most_bytes;
+    cudaMemPool_t pool;
+    OK(cudaMemPoolCreate(&pool, &properties));
+    return pool;
+}
+
+static int allocate_in_own_pool(void **memory, size_t bytes, size_t most_bytes) {
+    static cudaMemPool_t plain = new_pool(0);
+    return cudaMallocFromPoolAsync(memory, bytes, most_bytes ? new_pool(most_bytes) : plain, stream);
+}
+
+static int map_segment(const string &name, void **memory, size_t bytes, bool keeps_handles) {
+    Segment segment;
+    if (const int code = segment.grow_to(bytes)) return code;
+    if (!keeps_handles) segment.release_handles();
+    *memory = (segments[name] = segment).pointer();
+    return 0;
+}
+
+static string map_view(CUmemGenericAllocationHandle page) {
+    const CUmemAccessDesc access = {on_current_gpu().location, CU_MEM_ACCESS_FLAGS_PROT_READ};
+    OK(cuMemAddressReserve(&view, Segment::PAGE, 0, 0, 0));
+    OK(cuMemMap(view, Segment::PAGE, 0, page, 0));
+    return status(cuMemSetAccess(view, Segment::PAGE, &access, 1));
+}
+
+static string describe_view() {
+    const CUmemLocation location = on_current_gpu().location;
+    cudaPointerAttributes attributes;
+    unsigned long long access, id;
+    OK(cudaPointerGetAttributes(&attributes, reinterpret_cast<void *>(view)));
+    OK(cuMemGetAccess(&access, &location, view));
+    OK(cuPointerGetAttribute(&id, CU_POINTER_ATTRIBUTE_BUFFER_ID, view));
+    return to_string(attributes.type) + " " + to_string(attributes.device) + " " + to_string(access) + " " + to_string(id);
+}
+
 static string allocate_by(const string &allocator, const string &name, size_t bytes) {
     void *memory;
     size_t pitch = 0;
     int code;
     auto allocate = [&] {
-        code = allocator == "async"     ? cudaMallocAsync(&memory, bytes, stream)
+        const auto has = [&](const char *word) { return allocator.find(word) != string::npos; };
+        code = has("mapped")            ? map_segment(name, &memory, bytes, !has("released"))
+               : has("pooled")          ? allocate_in_own_pool(&memory, bytes, has("32") ? 32 * MiB : 0)
+               : allocator == "async"   ? cudaMallocAsync(&memory, bytes, stream)
                : allocator == "managed" ? cudaMallocManaged(&memory, bytes)
                : allocator == "pitched" ? cudaMallocPitch(&memory, &pitch, 1000, bytes / 1024)
                                         : cudaMalloc(&memory, bytes);
     };
     allocator == "cancelled" ? with_cancellation_pending(allocate)
-    : allocator == "cached"  ? as_caching_allocator(allocate)
-                             : allocate();
+    : allocator.find("cached") == 0 ? as_caching_allocator(allocate)
+                                    : allocate();
     if (code != 0) return status(code);
     allocations[name].stream = stream;
     allocations[name].adopt(memory, pitch ? pitch * (bytes / 1024) : bytes, ++serial);
@@ -109,7 +153,8 @@ static string digest(const Shadowed &memory) {
 }
 
 static string obey(const string &verb, const string &name, Line &line) {
-    for (const char *allocator : {"plain", "pitched", "async", "managed", "cancelled", "cached"}) {
+    for (const char *allocator : {"plain", "pitched", "async", "managed", "cancelled", "cached", "mapped",
+                                  "mapped-and-released", "cached-mapped", "pooled", "pooled-within-32"}) {
         if (verb == allocator) return allocate_by(verb, name, next(line));
     }
     if (verb == "open") return open_handle(name, line);
@@ -162,6 +207,22 @@ static string obey(const string &verb, const string &name, Line &line) {
         return digest(memory);
     } else if (verb == "export") {
         return export_handle(memory);
+    } else if (verb == "view") {
+        return map_view(segments.at(name).pages[0]);
+    } else if (verb == "import-view") {
+        int descriptor;
+        CUmemGenericAllocationHandle page;
+        OK(cuMemExportToShareableHandle(&descriptor, segments.at(name).pages[0], CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0));
+        OK(cuMemImportFromShareableHandle(&page, reinterpret_cast<void *>(intptr_t(descriptor)), CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR));
+        return map_view(page);
+    } else if (verb == "check-view") {
+        Shadowed{reinterpret_cast<unsigned *>(view), Words(&memory.shadow[0], &memory.shadow[1000]), stream}.check();
+    } else if (verb == "describe") {
+        return describe_view();
+    } else if (verb == "free" && segments.count(name)) {
+        OK(cudaStreamSynchronize(stream));
+        segments[name].free(segments[name].bytes);
+        segments.erase(name), allocations.erase(name);
     } else if (verb == "register") {
         const unsigned yes = 1;
         return status(cuPointerSetAttribute(&yes, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, CUdeviceptr(memory.device)));
@@ -190,6 +251,7 @@ static string obey(Line &line) {
         return status(atexit([] { is_over = true, caller.join(); }));
     }
     if (verb == "open-file") return status(open(next<string>(line).c_str(), O_CREAT, 0600) < 0);
+    if (char id[128]; verb == "nccl") return status(((int (*)(void *))dlsym(dlopen("libnccl.so.2", RTLD_NOW), "ncclGetUniqueId"))(id));
     if (verb == "prepare-context") return status(cuCtxSetFlags(CU_CTX_SYNC_MEMOPS));
     if (CUdevice device; verb == "which-device") return status(cuCtxGetDevice(&device));
     if (verb == "device") {

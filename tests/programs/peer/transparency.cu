@@ -5,7 +5,7 @@
 #include <sys/wait.h>
 
 #include "../threads.h"
-#include "shadowed.h"
+#include "segment.h"
 
 // More than a small GPU has, and no multiple of anything.
 constexpr size_t LARGE = 41 * MiB + 1236;
@@ -109,6 +109,51 @@ CASE(pitched_rows_cross_every_border, by_default()) {
     require_equal("slices", found, wanted);
     printf("pitch %zu\n", pitch);
     describe(rows, pitch * HEIGHT - 1);
+}
+
+CASE(memory_that_the_program_maps_itself, by_default()) {
+    Segment segment;
+    OK(cudaFree(nullptr));
+    OK(segment.grow_to(LARGE));
+    Shadowed memory;
+    memory.adopt(segment.pointer(), segment.bytes, 1);
+    for (size_t offset = 12; offset < segment.bytes; offset += Segment::PAGE) describe(memory.device, offset);
+    OK(cudaMemcpy(memory.device, memory.device + memory.shadow.size() / 2, segment.bytes / 2, cudaMemcpyDeviceToDevice));
+    std::copy(memory.shadow.begin() + memory.shadow.size() / 2, memory.shadow.end(), memory.shadow.begin());
+    memory.launch(2);
+    Words rows(segment.bytes / MiB);
+    OK(cudaMemcpy2D(rows.data(), 4, memory.device, MiB, 4, rows.size(), cudaMemcpyDeviceToHost));
+    for (size_t row = 0; row < rows.size(); row++) CHECK(rows[row] == memory.shadow[row * MiB / 4]);
+
+    const CUdeviceptr last = segment.start + segment.bytes - Segment::PAGE;
+    CUmemGenericAllocationHandle page, odd;
+    CUmemAllocationProp properties, asked = on_current_gpu();
+    cudaIpcMemHandle_t handle;
+    OK(cuMemRetainAllocationHandle(&page, reinterpret_cast<void *>(last + 8)));
+    OK(cuMemGetAllocationPropertiesFromHandle(&properties, page));
+    CHECK(page == segment.pages.back() && memcmp(&properties, &asked, sizeof asked) == 0);
+    SHOW(cuMemCreate(&odd, Segment::PAGE + 1, &asked, 0));
+    SHOW(cuMemMap(last, Segment::PAGE, 0, page, 0));
+    SHOW(cuMemUnmap(last, Segment::PAGE / 2));
+    SHOW(cudaIpcGetMemHandle(&handle, reinterpret_cast<void *>(last)));
+    SHOW(cuMemcpyDtoH(memory.shadow.data(), last + 4, Segment::PAGE));
+
+    // A page keeps its contents while it is mapped nowhere, and while it has no handle.
+    const CUmemAccessDesc access = {asked.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    segment.release_handles();
+    OK(cuMemUnmap(last, Segment::PAGE));
+    SHOW(cuMemMap(last, Segment::PAGE, Segment::PAGE / 2, page, 0));
+    OK(cuMemMap(last, Segment::PAGE, 0, page, 0));
+    OK(cuMemSetAccess(last, Segment::PAGE, &access, 1));
+    OK(cuMemRelease(page));
+    SHOW(cuMemRelease(page));
+    memory.check();
+
+    int descriptor;
+    asked.requestedHandleTypes = CU_MEM_HANDLE_TYPE_NONE;
+    OK(cuMemCreate(&page, Segment::PAGE, &asked, 0));
+    SHOW(cuMemExportToShareableHandle(&descriptor, page, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0));
+    segment.free(segment.bytes);
 }
 
 CASE(misuse_gets_the_drivers_errors, by_default()) {

@@ -148,21 +148,6 @@ CASE(one_stream_at_a_time_fills_a_kernels_mirrors, split(3).at_least("whole_reas
     verify("salted", early.read(), late.read());
 }
 
-CASE(a_captured_launch_stays_whole, split(1).at_least("whole_reasons.capture", 1)) {
-    const cudaStream_t stream = new_stream();
-    const Buffer<> one(noise(COUNT)), other(COUNT);
-    cudaGraph_t graph;
-    cudaGraphExec_t executable;
-    reflect<<<BLOCKS, THREADS, 0, stream>>>(other, one, 1);
-    OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
-    reflect<<<BLOCKS, THREADS, 0, stream>>>(one, other, 2);
-    OK(cudaStreamEndCapture(stream, &graph));
-    OK(cudaGraphInstantiate(&executable, graph, 0));
-    OK(cudaGraphLaunch(executable, stream));
-    OK(cudaStreamSynchronize(stream));
-    verify("replayed", one.read(), reflected(reflected(noise(COUNT), 1), 2));
-}
-
 __global__ void stray_in_last_block(unsigned *words) {
     words[blockIdx.x == gridDim.x - 1 ? size_t(1) << 36 : global_index()] = 1;
 }

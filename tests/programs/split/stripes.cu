@@ -57,6 +57,18 @@ __global__ void striding(Line *lines, unsigned count) {
     for (unsigned i = blockIdx.x * blockDim.x + threadIdx.x; i < count; i += gridDim.x * blockDim.x) mark(lines, i);
 }
 
+CASE(locally_in_a_graph, on_four().at_least("launches.split", 1)) {
+    const Lines lines;
+    cudaGraph_t graph;
+    cudaGraphExec_t executable;
+    OK(cudaStreamBeginCapture(cudaStreamPerThread, cudaStreamCaptureModeGlobal));
+    forwards<<<lines.count / THREADS, THREADS, 0, cudaStreamPerThread>>>(lines.device);
+    OK(cudaStreamEndCapture(cudaStreamPerThread, &graph));
+    OK(cudaGraphInstantiate(&executable, graph, 0));
+    OK(cudaGraphLaunch(executable, nullptr));
+    lines.verify_marked(0, lines.count);
+}
+
 CASE(locally_backwards, split()) {
     const Lines lines;
     backwards<<<lines.count / THREADS, THREADS>>>(lines.device, lines.count);

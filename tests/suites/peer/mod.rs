@@ -1,12 +1,14 @@
 //! Memory that spills, lies in stripes, and is swapped. The programs check every byte themselves.
 
 mod frameworks;
+mod mapped;
 mod random_memory;
 mod spill;
 mod swap;
 mod transparency;
 
-use std::path::PathBuf;
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use warpshim_tests::{Machine, Outcome, Program, Run, Running};
 
@@ -92,6 +94,16 @@ impl Tenant {
         assert!(outcome.complaints().is_empty());
         outcome
     }
+}
+
+/// A tenant that sees, in a mount namespace of its own, `directory` as a control group with that limit.
+pub fn in_control_group(mebibytes: u64, directory: &Path, run: impl FnOnce(&str) -> Run) -> Run {
+    fs::create_dir(directory.join("memory")).unwrap();
+    for limit in ["memory.max", "memory/memory.limit_in_bytes"] {
+        fs::write(directory.join(limit), format!("{}\n", mebibytes * MIB)).unwrap();
+    }
+    let script = r#"mount --bind "$1" /sys/fs/cgroup && exec "$2" obey"#;
+    run("unshare").args(["-Urm", "sh", "-c", script, "sh"]).arg(directory).arg(program("tenant.cu"))
 }
 
 pub fn machine(gpus: u32, mebibytes: u64, options: &[&str]) -> Machine {

@@ -38,7 +38,8 @@ impl Random {
     fn order(&mut self, held: &mut BTreeMap<u64, (u64, bool)>) -> (u64, String) {
         let name = self.below(4);
         let Some(&(words, is_ordered)) = held.get(&name) else {
-            let allocator = self.of(&["plain", "plain", "pitched", "async"]);
+            let allocator =
+                self.of(&["plain", "plain", "pitched", "async", "mapped", "mapped-and-released"]);
             let most = self.of(&[40, 1500, 14_000, 20_000]);
             let kibibytes = 1 + self.below(most);
             held.insert(name, (kibibytes * 256, allocator == "async"));

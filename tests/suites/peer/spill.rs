@@ -1,7 +1,5 @@
 //! Where an allocation goes. A GPU here has 32 MiB, of which 2 are headroom.
 
-use std::fs;
-
 use super::*;
 
 const SPILL: &[(&str, &str)] = &[("PEER", "spill")];
@@ -105,15 +103,8 @@ fn a_limit_holds_on_each_gpu_and_the_host_is_no_way_around_it() {
 
 #[test]
 fn past_the_cgroups_ceiling_comes_the_ordinary_error_and_nothing_leaks() {
-    // In a mount namespace of its own, the process sees a group with a limit of 64 MiB.
     let group = tempfile::tempdir().unwrap();
-    fs::create_dir(group.path().join("memory")).unwrap();
-    for limit in ["memory.max", "memory/memory.limit_in_bytes"] {
-        fs::write(group.path().join(limit), format!("{}\n", 64 * MIB)).unwrap();
-    }
-    let script = r#"mount --bind "$1" /sys/fs/cgroup && exec "$2" obey"#;
-    let run = Run::new("unshare").args(["-Urm", "sh", "-c", script, "sh"]).arg(group.path());
-    let run = run.arg(program("tenant.cu")).softgpu(["--memory", "32MiB"]);
+    let run = in_control_group(64, group.path(), |it| Run::new(it)).softgpu(["--memory", "32MiB"]);
     let mut tenant = Tenant::of(run.shim().env("WARPSHIM_PEER", "spill"));
 
     let before = tenant.room();

@@ -21,8 +21,12 @@ fn each_case_prints_the_same_as_on_native_memory() {
             assert!(outcome.stdout == reference, "natively, {case} printed:\n{reference}");
             assert_eq!(outcome.stderr, "");
             let placed = |key: &str| outcome.reports.iter().any(|it| it.count(key) > 0);
-            let is_small = case == "a_free_in_a_stream_waits_its_turn" && value == "spill";
-            assert!(is_small || place.is_none_or(|place| placed(&format!("memory.{place}_bytes"))));
+            let stays = matches!(
+                (case.as_str(), value),
+                ("a_free_in_a_stream_waits_its_turn", "spill")
+                    | ("memory_that_the_program_maps_itself", "stripe")
+            );
+            assert!(stays || place.is_none_or(|place| placed(&format!("memory.{place}_bytes"))));
         }
     }
 }

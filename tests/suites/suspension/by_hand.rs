@@ -85,6 +85,8 @@ fn what_the_driver_cannot_checkpoint_is_refused_and_all_the_job_goes_on() {
         ("register a", None, "network card"),
         ("wait", Some(("SOFTGPU_DRIVER_VERSION", "12060")), "older than 570"),
         ("wait", Some(("SOFTGPU_MPS", "1")), "under MPS"),
+        ("wait", Some(("SOFTGPU_MIG", "1")), "MIG instance"),
+        ("nccl", None, "uses NCCL"),
         ("block", None, "did not come to rest"),
     ];
     for (order, variables, cause) in cases {
@@ -102,6 +104,20 @@ fn what_the_driver_cannot_checkpoint_is_refused_and_all_the_job_goes_on() {
         plain.does("launch a");
         assert_eq!([plain, tenant].map(suspensions), [0, 0]);
     }
+}
+
+#[test]
+fn a_job_whose_control_group_could_not_hold_its_memory_is_refused() {
+    let (machine, group) = (machine(1, 128, &[]), tempfile::tempdir().unwrap());
+    let run =
+        crate::peer::in_control_group(64, group.path(), |program| machine.job("job", program));
+    let mut tenant = Tenant::of(run);
+    tenant.allocates("a", 80);
+    assert_has(&is_refused(&machine, "suspend job"), "must go to the host");
+    tenant.does("launch a; free a").allocates("b", 8);
+    warpshim(&machine, "suspend job").succeeds();
+    warpshim(&machine, "resume job").succeeds();
+    assert_eq!(suspensions(tenant), 1);
 }
 
 #[test]

@@ -97,6 +97,24 @@ fn an_exit_that_joins_a_thread_in_mid_call_ends_once_there_is_room() {
 }
 
 #[test]
+fn an_allocation_that_fits_leaves_a_restore_in_progress_its_room() {
+    let machine = machine(1, 64, &[]);
+    let mut job =
+        Tenant::of(Tenant::job(&machine, "job", &[]).env("SOFTGPU_CHECKPOINT_MS", "2000"));
+    job.allocates("a", 40).does("launch a; wait");
+    let mut neighbour = holder(&machine, "neighbour", 1, &[]);
+    warpshim(&machine, "suspend job").succeeds();
+    let resuming = warpshim(&machine, "resume job").start();
+    job.0.wait_until("it is on its way back", || {
+        super::job(&machine, "job").filter(|it| !it.stage().is_suspended())
+    });
+    assert!(neighbour.allocates("small", 2).is_refused(40));
+    resuming.succeeds();
+    job.does("launch a");
+    assert_eq!([job, neighbour].map(suspensions), [1, 0]);
+}
+
+#[test]
 fn when_the_driver_refuses_one_process_all_the_job_runs() {
     let machine = machine(1, 64, &[]);
     for call in ["Lock", "Checkpoint", "Restore"] {

@@ -142,6 +142,7 @@ reasons! {
         Unstriped = "unstriped": "the blocks do not work through a striped allocation",
         Local = "local": "all the memory that the blocks work through lies on the program's own GPU",
         Unreachable = "unreachable": "a parameter points to memory that peers cannot reach",
+        Graph = "graph": "the graph has other nodes than kernels, copies, fills and host functions, or its updates could not be followed",
 
         // The moment.
         NoPeer = "no-peer": "no other GPU of the same architecture can take part",

@@ -14,8 +14,8 @@ use std::ops::Range;
 
 use crate::api::hook::hooks;
 use crate::dispatch::memory::{self, Made};
-use crate::memory::AllocationKind;
 use crate::driver::{Device, MemLocation, PITCH_ALIGNMENT, Room, SUCCESS, Status};
+use crate::memory::AllocationKind;
 
 /// A place for a result, which the driver writes while we hold it.
 type Out<T> = Option<&'static Cell<T>>;

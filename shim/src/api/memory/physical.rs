@@ -57,16 +57,16 @@ pub mod placed {
             physical::describe(handle, call.forward, |it| properties.set(it))
         }
 
-        fn cuMemExportToShareableHandle(call; out: *mut c_void, handle: u64, kind: c_uint, flags: u64) {
+        fn cuMemExportToShareableHandle(_call; out: *mut c_void, handle: u64, kind: c_uint, flags: u64) {
             physical::export(handle, kind, |handle| forward_with::<API>(out, handle, kind, flags))
         }
 
-        fn cuMulticastBindMem(call; team: u64, at: u64, handle: u64, offset: u64, bytes: u64, flags: u64) {
+        fn cuMulticastBindMem(_call; team: u64, at: u64, handle: u64, offset: u64, bytes: u64, flags: u64) {
             physical::bind(handle, |handle| forward_with::<API>(team, at, handle, offset, bytes, flags))
         }
 
         fn cuMulticastBindMem_v2(
-            call; team: u64, device: Device, at: u64, handle: u64, offset: u64, bytes: u64, flags: u64,
+            _call; team: u64, device: Device, at: u64, handle: u64, offset: u64, bytes: u64, flags: u64,
         ) {
             physical::bind(handle, |handle| forward_with::<API>(team, device, at, handle, offset, bytes, flags))
         }

@@ -5,7 +5,7 @@ use warpshim_common::SealReason;
 use super::reclaiming;
 use crate::dispatch::carefully;
 use crate::driver::{Device, ExecutableGraph, RawStream, Status};
-use crate::exec::sliced;
+use crate::exec;
 use crate::share::limits::graphs;
 use crate::state::Thread;
 
@@ -19,7 +19,7 @@ pub fn add_node(allocation: Option<(Device, u64)>, forward: impl FnOnce() -> Sta
 
 pub fn upload(graph: ExecutableGraph, stream: RawStream, forward: impl Fn() -> Status) -> Status {
     carefully(SealReason::Graph, || {
-        sliced::graphs::before_upload(Thread::current(), graph, stream);
+        exec::graphs::before_upload(Thread::current(), graph, stream);
         graphs::upload(graph, stream, || reclaiming(None, || 0, forward))
     })
 }

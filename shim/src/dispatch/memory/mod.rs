@@ -84,8 +84,7 @@ pub fn allocate(
     // Managed memory is every context's, and placing memory may move another's.
     let is_local = !matches!(kind, AllocationKind::Managed) && !memory::is_on();
     counted_in_context(is_local, bytes, forward, |context, record, forward| {
-        let request =
-            PlacementRequest { bytes, home: record.device, context, kind };
+        let request = PlacementRequest { bytes, home: record.device, context, kind };
         placement::allocate(&request, || plain::allocate(record, forward, &made)).map(give)?;
         if is_local {
             Submitter::of(Thread::current()).called_without_effects();

@@ -51,7 +51,9 @@ pub fn retain(
 }
 
 pub fn release(handle: u64, forward: impl Fn() -> Status) -> Status {
-    counted(&forward, || placed::release(handle).or_else(|| Some(physical::release(handle, &forward))))
+    counted(&forward, || {
+        placed::release(handle).or_else(|| Some(physical::release(handle, &forward)))
+    })
 }
 
 pub fn map(

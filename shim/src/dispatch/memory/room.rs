@@ -1,17 +1,17 @@
 //! Waiting for other processes to free a GPU, where an allocation or a new context would fail.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use warpshim_common::{SealReason, settings};
 use warpshim_ledger::{sleep, without_cancellation};
 
 use crate::dispatch::suspension::calls;
 use crate::driver::{Device, OUT_OF_MEMORY, Status};
-use crate::share::{self, PlaceInLine};
+use crate::share::{self, PlaceInLine, SharedGpu};
 use crate::state::allocations::{AllocationError, FULL};
 use crate::state::{Thread, part};
-use crate::tuning::suspension::{KEEPER_POLL, YIELD_TIMEOUT};
+use crate::tuning::suspension::{KEEPER_POLL, LINE_POLL, YIELD_TIMEOUT};
 
 #[derive(Default)]
 struct MemoryWaits(AtomicU64);
@@ -29,6 +29,9 @@ pub fn awaiting<T>(
     may_be_retried: bool,
     mut attempt: impl FnMut() -> Result<T, AllocationError>,
 ) -> Result<T, AllocationError> {
+    if let Some(gpu) = share::gpu(device).filter(|it| it.may_have_arrivals()) {
+        await_arrivals(gpu, bytes);
+    }
     match attempt() {
         Err(FULL) => wait_in_line(device, bytes, may_be_retried, &mut attempt),
         answer => answer,
@@ -48,6 +51,25 @@ pub fn await_own_job(device: Device) {
     while without_cancellation(is_held)
         && calls::outside(Thread::current(), || sleep(KEEPER_POLL)).is_some()
     {}
+}
+
+/// The driver may lose a process whose room is taken in the middle of its restore. The size of a new context,
+/// which comes as no bytes, is not known.
+#[cold]
+fn await_arrivals(gpu: &SharedGpu, bytes: u64) {
+    let thread = Thread::current();
+    let free = || {
+        thread.with_context(|it| (it.device == gpu.device).then(|| it.handle.free_memory().ok()))
+    };
+    let leaves_room = |arriving: u64| {
+        arriving == 0
+            || bytes > 0 && free().flatten().flatten() >= Some(arriving.saturating_add(bytes))
+    };
+    let began = Instant::now();
+    while !leaves_room(gpu.arriving()) && began.elapsed() < YIELD_TIMEOUT {
+        let pause = || calls::outside(thread, || sleep(LINE_POLL));
+        let Some(()) = thread.outside(SealReason::Memory, pause) else { return };
+    }
 }
 
 #[cold]

@@ -11,7 +11,7 @@ use warpshim_common::{SealReason, info};
 use super::Master;
 use super::stopping::in_stops;
 use crate::driver::{self, Api, Device, Module, OUT_OF_MEMORY, RawContext, Status};
-use crate::exec::{queue, sliced};
+use crate::exec::{self, queue};
 use crate::state::Thread;
 use crate::tuning::master::{RECLAIM_ROUNDING_BYTES, RECLAIM_TIMEOUT};
 
@@ -86,7 +86,7 @@ pub fn reclaiming(
 #[cold]
 fn reclaim(device: Option<Device>, bytes: u64) -> bool {
     let (thread, device) = (Thread::current(), device.or_else(|| Device::current().ok()));
-    let had_graphs = queue::drop_graphs(thread) | sliced::graphs::drop_segments(thread);
+    let had_graphs = queue::drop_graphs(thread) | exec::graphs::drop_executables(thread);
     // A master that is off may not have seen all the work, and cannot tell when the context is idle.
     let is_on = thread.process.mode.is_master_on();
     let there =

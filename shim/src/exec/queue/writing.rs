@@ -7,7 +7,7 @@ use super::accepted::KnownKernel;
 use super::record::{LaunchHeader, QueuedCall};
 use super::ring::{Full, Writer};
 use crate::driver::{Event, RawStream};
-use crate::exec::sliced;
+use crate::exec;
 use crate::state::addresses::{Access, Location};
 use crate::state::{Flag, Op, Source, StreamId, Thread, Transfer, WaitTarget};
 
@@ -47,7 +47,7 @@ impl ContextQueue {
                 .inspect(|()| counters.events.count()),
             Op::Graph { stream, graph }
                 if thread.process.has(Flag::Outranked)
-                    && sliced::graphs::may_queue(thread, graph, &self.context) =>
+                    && exec::graphs::may_queue(thread, graph, &self.context) =>
             {
                 self.write_work(thread, |Writer { accepted, end }| {
                     let stream = stream.or_default(false);

@@ -5,7 +5,7 @@
 //! the work, which is mostly the queue's, stays until it has sent them all.
 
 mod exclusion;
-pub mod graphs;
+mod graphs;
 mod kernels;
 
 use std::sync::Arc;

@@ -67,6 +67,12 @@ impl SplitLaunch {
         Vec::from_iter(BTreeSet::from_iter(members.map(|member| self.splitter.gpus[member])))
     }
 
+    /// The parameters that may be pointers.
+    pub fn pointers(&self) -> impl Iterator<Item = u64> {
+        let word = |&at: &u32| bytemuck::pod_read_unaligned(&self.params[at as usize..][..8]);
+        self.compiled.piece.pointers.iter().map(word)
+    }
+
     /// The most operations that its fork gives the driver. Each member adds its mirrors, a wait, a flag
     /// kernel and two ends of an event, and the backlog adds a marker.
     pub fn operations(&self) -> u64 {

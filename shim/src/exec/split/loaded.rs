@@ -80,10 +80,11 @@ impl LoadedPiece {
 
     /// Copies the program's variables to the member's mirrors. The member's context is current.
     pub fn fill_mirrors(&self, member: usize, stream: RawStream) -> driver::Result<()> {
-        let (home, own) = (self.instances[HOME].context, &self.instances[member]);
-        let mut pairs = self.variables.iter().zip(&own.mirrors);
-        pairs
-            .try_for_each(|(from, &to)| stream.copy_across((own.context, to), (home, from.clone())))
+        let mut pairs = self.variables.iter().zip(&self.instances[member].mirrors);
+        // SAFETY: a mirror has its variable's size. A peer copy would do too, but cannot be captured.
+        pairs.try_for_each(|(from, &to)| unsafe {
+            stream.copy(to, from.start, from.end - from.start)
+        })
     }
 }
 

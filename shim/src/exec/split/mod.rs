@@ -7,6 +7,7 @@
 mod backlog;
 mod cut;
 mod fork;
+mod graph;
 mod kernel;
 mod launch;
 mod loaded;
@@ -14,6 +15,7 @@ mod pointers;
 mod splitter;
 mod submit;
 
+pub(super) use graph::SplitGraph;
 pub use splitter::Splitter;
 pub use submit::before_graph;
 

@@ -4,7 +4,6 @@ use warpshim_common::WholeReason::{self, Unreachable};
 
 use super::Splitter;
 use super::cut::{HOME, Stripe};
-use super::launch::SplitLaunch;
 use super::loaded::LoadedPiece;
 use crate::driver::{self, Allocation};
 use crate::state::{Tier, process};
@@ -15,14 +14,13 @@ pub fn stripes_at(splitter: &Splitter, address: u64) -> Option<Vec<Stripe>> {
     Some(process().directory.holding(address)?.stripes.iter().cloned().map(stripe).collect())
 }
 
-pub fn check(launch: &SplitLaunch, loaded: &LoadedPiece) -> Result<(), WholeReason> {
-    let word = |&offset: &u32| bytemuck::pod_read_unaligned(&launch.params[offset as usize..][..8]);
-    let mut words = launch.compiled.piece.pointers.iter().map(word);
-    if words.all(|word| is_harmless(&launch.splitter, loaded, word)) {
-        Ok(())
-    } else {
-        Err(Unreachable)
-    }
+/// `words` are the parameters that may be pointers.
+pub fn check(
+    splitter: &Splitter,
+    mut words: impl Iterator<Item = u64>,
+    loaded: &LoadedPiece,
+) -> Result<(), WholeReason> {
+    if words.all(|word| is_harmless(splitter, loaded, word)) { Ok(()) } else { Err(Unreachable) }
 }
 
 /// Whether a word of the parameters is no pointer, or one that every member can follow.

@@ -7,19 +7,19 @@ use warpshim_common::WholeReason::{self, *};
 use warpshim_common::{info, warn};
 use warpshim_ptx::{CompletionFlags, TargetGpu};
 
-use super::fork::Fork;
+use super::fork::{FLAGS_BYTES, Fork};
+use super::graph::SplitNode;
 use super::kernel::SplitKernel;
 use super::launch::SplitLaunch;
 use super::loaded::LoadedPiece;
 use super::{forced_pieces, pointers};
 use crate::driver::{self, Device, Module, RawContext, Status};
+use crate::exec::graphs::OwnGraph;
 use crate::jit;
 use crate::state::code::KernelHandle;
 use crate::state::{Context, PeerResource, StreamId, Table, new_table};
 use crate::sync::{Mutex, rank};
 use crate::tuning::split::MOST_FORKS;
-
-const FLAGS_BYTES: usize = CompletionFlags::MAX_GPUS as usize * size_of::<u32>();
 
 pub struct Splitter {
     pub home: Arc<Context>,
@@ -46,6 +46,8 @@ struct Members {
     /// The address of each fork's completion flags in turn, in the home's memory.
     flags: u64,
     forks: Vec<Fork>,
+    /// The addresses of the completion flags of graphs' nodes, which share them for as long as they live.
+    node_flags: Vec<Arc<u64>>,
 }
 
 impl Splitter {
@@ -121,7 +123,7 @@ impl Splitter {
         let connect = || -> driver::Result<_> {
             let contexts = self.gpus.iter().map(context_on).collect::<Result<_, _>>()?;
             let flags = driver::allocate_zeroed(MOST_FORKS * FLAGS_BYTES)?;
-            Ok(Members { contexts, flags, forks: Vec::new() })
+            Ok(Members { contexts, flags, forks: Vec::new(), node_flags: Vec::new() })
         };
         let members = connect().map_err(|cause| {
             warn!("the peers of GPU {} cannot run its kernels: {cause}", home.device.0);
@@ -134,26 +136,103 @@ impl Splitter {
 
     /// Gives the launch's status, or else has queued none of the grid. The process is stopped.
     pub(super) fn run(&self, launch: &SplitLaunch) -> Result<Status, WholeReason> {
-        let SplitResources { members, pieces } = &mut *self.resources.lock();
-        let members = members.as_mut().ok_or(Loading)?.as_mut().map_err(|reason| *reason)?;
-        let piece = pieces.get_mut(&launch.kernel.handle.key()).ok_or(Loading)?;
-        let piece = piece.as_mut().map_err(|reason| *reason)?;
-        piece.admit(&launch.original)?;
-        pointers::check(launch, piece)?;
-
+        let resources = &mut *self.resources.lock();
+        let (members, piece) = resources.admit(self, launch)?;
         let fork = members.fork_for(launch.stream)?;
-        // Two streams may each keep their own part of a variable up to date, and would fill one mirror
-        // with each other's stale parts.
-        let is_in_use = |last: usize| last != fork && !members.forks[last].is_idle();
-        if !piece.variables.is_empty() && piece.last_fork.is_some_and(is_in_use) {
-            return Err(Busy);
-        }
-        piece.last_fork = Some(fork);
+        members.take_mirrors(piece, fork)?;
         members.forks[fork].run(launch, piece)
+    }
+
+    /// The launch as a graph, and what to check when that is launched. The process is stopped and idle.
+    pub(super) fn capture(
+        &self,
+        launch: &SplitLaunch,
+    ) -> Result<(OwnGraph, SplitNode), WholeReason> {
+        let resources = &mut *self.resources.lock();
+        let (members, piece) = resources.admit(self, launch)?;
+        let (fork, flags) =
+            (members.fork_for(launch.stream)?, members.node_flags().or(Err(Invalid))?);
+        let graph = members.forks[fork].capture(launch, piece, *flags).or(Err(Invalid))?;
+        Ok((OwnGraph(graph), SplitNode::new(launch, flags)))
+    }
+
+    /// Checks a graph's split kernels, and launches it as the stream's fork would launch them. The lock is not
+    /// held meanwhile, since the launch may block in a full queue.
+    pub(super) fn launch_graph(
+        &self,
+        nodes: &[SplitNode],
+        stream: StreamId,
+        launch: impl FnOnce() -> Status,
+    ) -> Result<Status, WholeReason> {
+        let mut resources = self.resources.lock();
+        let fork = resources.members()?.fork_for(stream)?;
+        for node in nodes {
+            let (members, piece) = resources.loaded(&node.kernel)?;
+            pointers::check(self, node.pointers.iter().copied(), piece)?;
+            members.take_mirrors(piece, fork)?;
+        }
+        let taken = &mut resources.members()?.forks[fork];
+        taken.graphs_on_way += 1;
+        let joined = taken.joined;
+        drop(resources);
+
+        let status = stream.handle.wait_for(joined).map(|()| launch()).or(Err(Invalid));
+        // It fails only once the context has.
+        let _ = joined.record(stream.handle);
+        self.resources.lock().members()?.forks[fork].graphs_on_way -= 1;
+        status
+    }
+}
+
+impl SplitResources {
+    fn members(&mut self) -> Result<&mut Members, WholeReason> {
+        self.members.as_mut().ok_or(Loading)?.as_mut().map_err(|reason| *reason)
+    }
+
+    fn loaded(
+        &mut self,
+        kernel: &SplitKernel,
+    ) -> Result<(&mut Members, &mut LoadedPiece), WholeReason> {
+        let members = self.members.as_mut().ok_or(Loading)?.as_mut().map_err(|reason| *reason)?;
+        let piece = self.pieces.get_mut(&kernel.handle.key()).ok_or(Loading)?;
+        let piece = piece.as_mut().map_err(|reason| *reason)?;
+        if kernel.handle.kernel.code.is_unloaded() { Err(Invalid) } else { Ok((members, piece)) }
+    }
+
+    fn admit(
+        &mut self,
+        splitter: &Splitter,
+        launch: &SplitLaunch,
+    ) -> Result<(&mut Members, &mut LoadedPiece), WholeReason> {
+        let (members, piece) = self.loaded(&launch.kernel)?;
+        piece.admit(&launch.original)?;
+        pointers::check(splitter, launch.pointers(), piece)?;
+        Ok((members, piece))
     }
 }
 
 impl Members {
+    /// Two streams may each keep their own part of a variable up to date, and would fill one mirror with each
+    /// other's stale parts.
+    fn take_mirrors(&self, piece: &mut LoadedPiece, fork: usize) -> Result<(), WholeReason> {
+        let is_in_use = |last: usize| last != fork && !self.forks[last].is_idle();
+        if !piece.variables.is_empty() && piece.last_fork.is_some_and(is_in_use) {
+            return Err(Busy);
+        }
+        piece.last_fork = Some(fork);
+        Ok(())
+    }
+
+    /// The process is idle, so no graph that has been destroyed is still running.
+    fn node_flags(&mut self) -> driver::Result<Arc<u64>> {
+        if let Some(unused) = self.node_flags.iter().find(|it| Arc::strong_count(it) == 1) {
+            return Ok(unused.clone());
+        }
+        let new = Arc::new(driver::allocate_zeroed(FLAGS_BYTES)?);
+        self.node_flags.push(new.clone());
+        Ok(new)
+    }
+
     fn fork_for(&mut self, stream: StreamId) -> Result<usize, WholeReason> {
         let own = self.forks.iter().position(|fork| fork.user == stream);
         if let Some(index) = own.or_else(|| self.forks.iter().position(Fork::is_idle)) {

@@ -7,9 +7,9 @@ use warpshim_common::SealReason;
 use warpshim_common::WholeReason::{self, Busy, Capture, Invalid, Loading};
 use warpshim_ledger::without_cancellation;
 
-use super::Splitter;
 use super::backlog::{QUEUE_DEPTH, QueuedWork};
 use super::launch::SplitLaunch;
+use super::{Splitter, graph};
 use crate::driver::Status;
 use crate::state::{Executor, Flag, Grant, Launch, Op, Thread};
 use crate::sync::{Backoff, Mutex, poll_for, rank};
@@ -17,7 +17,7 @@ use crate::tuning::split::{DRAIN_FROM, IDLE_TIMEOUT, STOP_TIMEOUT};
 
 /// What the splitters of a process have in common, since they share its stop and its contexts on the peers.
 #[derive(Default)]
-struct SplitThrottle {
+pub(super) struct SplitThrottle {
     stop_backoff: Mutex<Backoff>,
     idle_backoff: Mutex<Backoff>,
     backlog: Mutex<QueuedWork, rank::SplitBacklog>,
@@ -31,6 +31,10 @@ impl Splitter {
     pub fn submit(thread: &Thread, op: &Op, grant: &mut impl Grant) -> Result<Status, ()> {
         match op {
             Op::Launch(launch) if thread.process.has(Flag::Split) => split(thread, launch, grant),
+            &Op::Graph { graph, .. } if thread.process.has(Flag::Split) => {
+                without_cancellation(|| graph::submit(thread, op, graph, grant))
+                    .map_err(|why| why.into_iter().for_each(|it| thread.counters.whole(it).count()))
+            }
             _ => Err(()),
         }
     }
@@ -93,18 +97,19 @@ impl SplitThrottle {
 
     /// Makes `calls` at a moment when the process is stopped and idle. Other threads run between the
     /// looks. It waits for as long as split launches keep finishing, and then gives `otherwise`.
-    fn when_idle(
+    pub fn when_idle(
         &self,
         thread: &Thread,
         otherwise: WholeReason,
-        calls: impl Fn() -> Result<(), WholeReason>,
+        mut calls: impl FnMut() -> Result<(), WholeReason>,
     ) -> Result<(), WholeReason> {
-        let look =
-            |_| self.while_stopped(thread, |is_idle| is_idle.then(&calls).transpose()).transpose();
+        let mut look = |_| {
+            self.while_stopped(thread, |is_idle| is_idle.then(&mut calls).transpose()).transpose()
+        };
         let wait = |timeout| {
             self.backlog.lock().has_advanced();
             loop {
-                let answer = poll_for(timeout, look);
+                let answer = poll_for(timeout, &mut look);
                 if answer.is_some() || !self.backlog.lock().has_advanced() {
                     return answer;
                 }

@@ -83,7 +83,16 @@ impl Reserve {
 impl Reserves {
     pub fn get_or_add(&mut self, id: ReserveId, device: Device) -> &mut Reserve {
         let (most, is_plain, is_open_to_peers) = (u64::MAX, true, false);
-        let new = Reserve { id, device, used: 0, charged: 0, most, is_plain, is_open_to_peers, refused: None };
+        let new = Reserve {
+            id,
+            device,
+            used: 0,
+            charged: 0,
+            most,
+            is_plain,
+            is_open_to_peers,
+            refused: None,
+        };
         self.all.entry(id).or_insert(new)
     }
 

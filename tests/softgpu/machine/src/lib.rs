@@ -41,6 +41,7 @@ pub struct Machine {
     pub host_backing: bool,
     /// Whether devices say that they are shared through MPS.
     pub mps: bool,
+    pub mig: bool,
 }
 
 impl Machine {
@@ -57,6 +58,7 @@ impl Machine {
             frozen_timer: is_set("SOFTGPU_FROZEN_TIMER"),
             host_backing: !is_set("SOFTGPU_NO_HOST_BACKING"),
             mps: is_set("SOFTGPU_MPS"),
+            mig: is_set("SOFTGPU_MIG"),
         })
     }
 

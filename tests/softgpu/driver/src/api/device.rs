@@ -29,7 +29,8 @@ api! {
     }
 
     fn cuDeviceGetName(name: Out<u8>, bytes: i32, device: i32) {
-        name.set_text(describe(device, |_| GPU_NAME)?, capacity(bytes)?).map(drop)
+        let suffix = if settings().machine.mig { " MIG 1g.10gb" } else { "" };
+        name.set_text(&describe(device, |_| format!("{GPU_NAME}{suffix}"))?, capacity(bytes)?).map(drop)
     }
 
     fn cuDeviceGetUuid | cuDeviceGetUuid_v2(out: Out<[u8; 16]>, device: i32) {

@@ -61,7 +61,8 @@ api! {
         let Action::Work(Work::Kernel(grid)) = driver.node(node)?.action.clone() else {
             return Err(Status::INVALID_VALUE);
         };
-        let mut list = Vec::new();
+        // An earlier answer stays valid for as long as the node is unchanged.
+        let mut list = std::mem::take(&mut driver.nodes[node].argument_list);
         let call = driver.describe_launch(&grid, &mut list)?;
         driver.nodes[node].argument_list = list;
         out.set(KernelNode { call, kernel: 0, context: driver.functions[call.function].context })

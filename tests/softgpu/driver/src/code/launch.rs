@@ -74,11 +74,12 @@ impl Driver {
             grid.parameters.as_ptr().expose_provenance(),
             &self.functions.get(grid.function)?.facts,
         );
+        list.clear();
         if grid.was_packed {
-            *list = vec![BUFFER_POINTER, start, BUFFER_SIZE, 0, END, grid.parameters.len()];
+            list.extend([BUFFER_POINTER, start, BUFFER_SIZE, 0, END, grid.parameters.len()]);
             list[3] = list[5..].as_ptr().expose_provenance();
         } else {
-            *list = facts.parameters.iter().map(|it| start + it.start).collect();
+            list.extend(facts.parameters.iter().map(|it| start + it.start));
         }
         let [arguments, extra] = [!grid.was_packed, grid.was_packed].map(|is_used| {
             if is_used { Arguments::to(list.as_ptr().cast()) } else { Arguments::default() }

@@ -151,6 +151,12 @@ impl State {
         })
     }
 
+    /// A kernel runs, and faults, in its function's context, whichever the stream's is.
+    fn context_of_kernel(&self, work: &Work) -> Option<Handle> {
+        let Work::Kernel(grid) = work else { return None };
+        Some(self.functions.get(grid.function).ok()?.context)
+    }
+
     /// Returns work that ends when all of the plan has.
     fn queue_plan(&mut self, plan: &Plan, stream: Handle, start: &[Ticket]) -> Ticket {
         let (context, priority) = (self.streams[stream].context, self.streams[stream].priority);
@@ -165,10 +171,15 @@ impl State {
             }
             tickets.push(match &step.action {
                 _ if !step.is_enabled => add(self, Work::Nothing, &after),
-                Action::Work(work) if !step.after.is_empty() => {
-                    self.queue.add_node(context, work.clone(), priority, &after)
+                Action::Work(work) => {
+                    let context = self.context_of_kernel(work).unwrap_or(context);
+                    match step.after.is_empty() {
+                        true => {
+                            self.queue.add(context, work.clone(), priority, &after, Ticket::NONE)
+                        }
+                        false => self.queue.add_node(context, work.clone(), priority, &after),
+                    }
                 }
-                Action::Work(work) => add(self, work.clone(), &after),
                 Action::Child(child) => self.queue_plan(child, stream, &after),
                 Action::Record(event) => {
                     Event::record(self, *event, |state, work| add(state, work, &after))

@@ -1,4 +1,4 @@
-//! Our copy of an executable graph as it stands, and the segments that are cut from that.
+//! Our copy of an executable graph as it stands, and the executables that are made from that.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::CString;
@@ -9,11 +9,12 @@ use warpshim_common::UnslicedReason::{self, *};
 
 use super::cuts::NodeOrder;
 use crate::driver::{self, ExecutableGraph, Function, Graph, Node, NodeUpdate, RawStream};
+use crate::exec::split::SplitGraph;
 use crate::state::code::is_nccl_kernel;
 use crate::state::process;
 
 /// It is destroyed when it is dropped, so its context must be alive then.
-struct OwnGraph(Graph);
+pub struct OwnGraph(pub Graph);
 
 impl Drop for OwnGraph {
     fn drop(&mut self) {
@@ -22,7 +23,7 @@ impl Drop for OwnGraph {
 }
 
 /// Like an [`OwnGraph`].
-struct OwnExecutable(ExecutableGraph);
+pub struct OwnExecutable(pub ExecutableGraph);
 
 impl Drop for OwnExecutable {
     fn drop(&mut self) {
@@ -35,9 +36,11 @@ pub struct GraphCopy {
     /// The program names nodes by the graph that it instantiated, and this is a clone of that one.
     is_of_original: bool,
     disabled: BTreeSet<Node>,
-    /// `None` until the graph has been launched beside a higher priority.
+    /// `None` until the graph has been offered to an executor.
     layout: Option<GraphLayout>,
     pub segments: Vec<Segment>,
+    /// `None` until it has been looked at as it stands, and `Some(None)` if it has no kernel to split.
+    pub split: Option<Option<SplitGraph>>,
 }
 
 struct GraphLayout {
@@ -75,12 +78,13 @@ impl GraphCopy {
             disabled: BTreeSet::new(),
             layout: None,
             segments: Vec::new(),
+            split: None,
         })
     }
 
     /// Lets go of it without a call of the driver.
     pub fn abandon(self) {
-        mem::forget(self.graph);
+        mem::forget((self.graph, self.split));
         self.segments.into_iter().for_each(|it| mem::forget((it.executable, it.graph)));
     }
 
@@ -89,8 +93,47 @@ impl GraphCopy {
         Ok(&self.layout.insert(layout).order)
     }
 
+    /// Says whether there were any.
+    pub fn drop_executables(&mut self) -> bool {
+        !mem::take(&mut self.segments).is_empty() | self.split.take_if(|it| it.is_some()).is_some()
+    }
+
+    /// The nodes that run, after [`Self::order`]. Each says whether no other can run beside it.
+    pub fn enabled_nodes(&self) -> impl Iterator<Item = (Node, bool)> {
+        let nodes = self.layout.iter().flat_map(|GraphLayout { order, nodes, .. }| {
+            nodes.iter().enumerate().map(|(position, &node)| (node, order.is_alone(position)))
+        });
+        nodes.filter(|(node, _)| !self.disabled.contains(node))
+    }
+
+    /// An executable in which a graph stands for each of those nodes. The context is idle.
+    pub fn with_nodes_replaced(
+        &self,
+        replacements: &[(Node, OwnGraph)],
+        flags: u64,
+    ) -> driver::Result<OwnExecutable> {
+        let graph = OwnGraph(self.graph.0.duplicate()?);
+        let mut children = HashMap::new();
+        for (node, child) in replacements {
+            children.insert(node.in_clone(graph.0)?, graph.0.add_child(child.0)?);
+        }
+        for edge in graph.0.edges()? {
+            let [from, to] = [edge.0, edge.1].map(|it| *children.get(&it).unwrap_or(&it));
+            if (from, to) != edge {
+                graph.0.add_edge(from, to)?;
+            }
+        }
+        children.into_keys().try_for_each(Node::destroy)?;
+        let executable = OwnExecutable(graph.0.instantiate(flags)?);
+        for node in &self.disabled {
+            NodeUpdate::Enable(false).apply(executable.0, node.in_clone(graph.0)?)?;
+        }
+        Ok(executable)
+    }
+
     /// Does to the copy, and to the segment that has the node, what the program has done to its executable.
     pub fn follow(&mut self, original: Node, update: &NodeUpdate) -> Option<()> {
+        self.split = None;
         let node = self.is_of_original.then(|| original.in_clone(self.graph.0))?.ok()?;
         match *update {
             NodeUpdate::Enable(true) => _ = self.disabled.remove(&node),
@@ -138,11 +181,7 @@ impl GraphLayout {
         let edges = Vec::from_iter(edges.iter().map(|(from, to)| (numbers[from], numbers[to])));
         let order = NodeOrder::of(nodes.len(), &edges);
         let nodes = Vec::from_iter(order.nodes.iter().map(|&number| nodes[number]));
-        if order.cuts.is_empty() {
-            Err(NoCut)
-        } else {
-            Ok(Self { positions: numbered(&nodes), order, nodes })
-        }
+        Ok(Self { positions: numbered(&nodes), order, nodes })
     }
 }
 

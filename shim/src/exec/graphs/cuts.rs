@@ -59,6 +59,13 @@ impl NodeOrder {
         chosen
     }
 
+    /// Whether every other node precedes or follows the one at this position.
+    pub fn is_alone(&self, position: usize) -> bool {
+        let is_border =
+            |at| at == 0 || at == self.nodes.len() || self.cuts.binary_search(&at).is_ok();
+        is_border(position) && is_border(position + 1)
+    }
+
     pub fn can_cut_within(&self, start: usize, end: usize) -> bool {
         self.cuts.get(self.cuts.partition_point(|&cut| cut <= start)).is_some_and(|&cut| cut < end)
     }

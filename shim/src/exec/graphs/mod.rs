@@ -1,6 +1,6 @@
-//! The program's executable graphs, followed so that they can be cut.
+//! The program's executable graphs, followed so that they can be cut into segments, or have their kernels split.
 //!
-//! Each is copied when it is made, since the program may destroy its source before a higher priority comes.
+//! Each is copied when it is made, since the program may destroy its source before that is needed.
 //! Its own executable gets every update too, so it can always be launched whole.
 
 mod copy;
@@ -15,53 +15,55 @@ use std::time::Instant;
 use cudarc::driver::sys::CUgraphInstantiate_flags::*;
 use warpshim_common::UnslicedReason::{self, *};
 
-use copy::GraphCopy;
+pub(super) use copy::{GraphCopy, OwnExecutable, OwnGraph, Segment};
+use cuts::NodeOrder;
+pub(super) use launch::LastLaunch;
 pub use launch::{before_upload, launch_whole, may_queue, safepoint_of};
 
 use crate::driver::{ExecutableGraph, Graph, Node, NodeUpdate};
-use crate::state::{Context, Flag, Marker, Safepoint, StreamId, Table, Thread, new_table};
-use crate::sync::{Mutex, WaitBudget, rank};
+use crate::state::{Context, Flag, Safepoint, Table, Thread, new_table};
+use crate::sync::{Mutex, MutexGuard, WaitBudget, rank};
 use crate::tuning::sliced::{COPYING_BUDGET, CUTTING_BUDGET};
 
 /// The atomics guard no data. The program orders its calls on one graph.
-struct FollowedGraphs {
+pub(super) struct FollowedGraphs {
     all: Table<ExecutableGraph, Arc<SharedGraph>>,
     /// A kernel may launch a graph that is to follow the whole of its own, which a cut would move.
     has_device_launches: AtomicBool,
-    /// Until some graph has been launched beside a higher priority, launches need not look here.
+    /// Until some graph has been offered to an executor, launches need not look here.
     is_in_use: AtomicBool,
     copying: Mutex<WaitBudget>,
     cutting: Mutex<WaitBudget>,
 }
 
-struct SharedGraph {
-    /// Held for as long as a launch's segments are being sent.
+pub(super) struct SharedGraph {
+    /// Held for as long as a launch of ours is being sent.
     state: Mutex<FollowedGraph, rank::SlicedGraph>,
     /// Its last launch was accepted, and it has only nodes that can be cut.
     is_plain: AtomicBool,
     safepoint: Safepoint,
 }
 
-struct FollowedGraph {
-    context: Arc<Context>,
-    /// For its segments.
-    flags: u64,
-    copy: Result<GraphCopy, UnslicedReason>,
+pub(super) struct FollowedGraph {
+    pub context: Arc<Context>,
+    /// For our executables.
+    pub flags: u64,
+    pub copy: Result<GraphCopy, UnslicedReason>,
     /// A node stays disabled through an update of the whole graph, which does not say which node that now is.
     may_have_disabled: bool,
     /// How often it has been cut, or that has been tried, since it was last copied.
-    cuttings: u32,
+    pub cuttings: u32,
+    /// It had no kernel to split when it was last looked at, so an update will hardly give it one.
+    pub had_nothing_to_split: bool,
     /// The next launch is to mark its end, though it goes whole.
-    wants_marker: bool,
-    last_launch: Option<LastLaunch>,
+    pub wants_marker: bool,
+    pub last_launch: Option<LastLaunch>,
 }
 
-/// Launches of one executable run one after another, whatever their streams. The driver cannot see to that
-/// where one of them went in segments.
-struct LastLaunch {
-    stream: StreamId,
-    end: Marker,
-    was_segmented: bool,
+impl SharedGraph {
+    pub fn lock(&self) -> MutexGuard<'_, FollowedGraph> {
+        self.state.lock()
+    }
 }
 
 impl Default for FollowedGraphs {
@@ -79,17 +81,23 @@ impl Default for FollowedGraphs {
 }
 
 impl FollowedGraphs {
-    fn of(thread: &Thread) -> &Self {
+    pub fn of(thread: &Thread) -> &Self {
         thread.process.part()
     }
 
-    /// Keeps a copy up with the program. `None` if no higher priority is there, and that has had its share of the time.
-    fn keep_up<T>(thread: &Thread, work: impl FnOnce() -> T) -> Option<T> {
-        if thread.process.has(Flag::Outranked) {
-            Some(work())
-        } else {
-            paid_from(&Self::of(thread).copying, work)
-        }
+    /// For an executor that may launch it in a way of its own.
+    pub fn for_launch(&self, executable: ExecutableGraph) -> Option<Arc<SharedGraph>> {
+        self.is_in_use.store(true, Relaxed);
+        self.get(executable)
+    }
+
+    pub fn has_device_launches(&self) -> bool {
+        self.has_device_launches.load(Relaxed)
+    }
+
+    /// For making executables of ours. `None` if that has had its share of the time.
+    pub fn if_affordable<T>(&self, work: impl FnOnce() -> T) -> Option<T> {
+        paid_from(&self.cutting, work)
     }
 
     fn get(&self, executable: ExecutableGraph) -> Option<Arc<SharedGraph>> {
@@ -105,7 +113,21 @@ impl Drop for FollowedGraph {
 }
 
 impl FollowedGraph {
-    fn replace_copy(&mut self, new: Result<GraphCopy, UnslicedReason>) {
+    /// A graph that has other nodes than plain ones is no longer followed.
+    pub fn order(&mut self) -> Result<&NodeOrder, UnslicedReason> {
+        if let Ok(Err(reason)) = self.copy.as_mut().map(GraphCopy::order) {
+            self.replace_copy(Err(reason));
+        }
+        self.copy.as_mut().map_err(|it| *it)?.order()
+    }
+
+    /// Whether the copy is to be kept up with the program, whatever that costs.
+    fn is_needed(&self, thread: &Thread) -> bool {
+        thread.process.has(Flag::Outranked)
+            || thread.process.has(Flag::Split) && !self.had_nothing_to_split
+    }
+
+    pub fn replace_copy(&mut self, new: Result<GraphCopy, UnslicedReason>) {
         let old = mem::replace(&mut self.copy, new);
         match self.context.keep_alive() {
             Some(_alive) => drop(old),
@@ -122,9 +144,15 @@ fn paid_from<T>(budget: &Mutex<WaitBudget>, work: impl FnOnce() -> T) -> Option<
     is_affordable.then(work).inspect(|_| budget.lock().owe(began.elapsed(), Instant::now()))
 }
 
+/// `None` if the copy is not needed yet, and copying has had its share of the time.
+fn keep_up<T>(thread: &Thread, is_needed: bool, work: impl FnOnce() -> T) -> Option<T> {
+    if is_needed { Some(work()) } else { paid_from(&FollowedGraphs::of(thread).copying, work) }
+}
+
 /// After the program has made `executable` of `graph`.
 pub fn instantiated(thread: &Thread, executable: ExecutableGraph, graph: Graph) {
-    let Some(context) = thread.context().filter(|_| thread.process.mode.may_slice()) else {
+    let may_be_needed = thread.process.mode.may_slice() || thread.process.has(Flag::Split);
+    let Some(context) = thread.context().filter(|_| may_be_needed) else {
         return destroyed(thread, executable);
     };
     let (graphs, flags) = (FollowedGraphs::of(thread), executable.flags().unwrap_or(u64::MAX));
@@ -145,6 +173,7 @@ pub fn instantiated(thread: &Thread, executable: ExecutableGraph, graph: Graph) 
         },
         may_have_disabled: false,
         cuttings: 0,
+        had_nothing_to_split: false,
         wants_marker: false,
         last_launch: None,
     };
@@ -162,7 +191,7 @@ pub fn updated(thread: &Thread, executable: ExecutableGraph, graph: Graph) {
     let new = match followed.copy {
         Err(GraphNodes | NoCut) => return,
         _ if followed.may_have_disabled => None,
-        _ => FollowedGraphs::keep_up(thread, || GraphCopy::of(graph, false)),
+        _ => keep_up(thread, followed.is_needed(thread), || GraphCopy::of(graph, false)),
     };
     followed.replace_copy(new.unwrap_or(Err(Updated)));
 }
@@ -172,8 +201,8 @@ pub fn node_updated(thread: &Thread, executable: ExecutableGraph, node: Node, up
     let Some(followed) = FollowedGraphs::of(thread).get(executable) else { return };
     let mut followed = followed.state.lock();
     followed.may_have_disabled |= matches!(update, NodeUpdate::Enable(false));
-    let follow =
-        |copy: &mut GraphCopy| FollowedGraphs::keep_up(thread, || copy.follow(node, update))?;
+    let is_needed = followed.is_needed(thread);
+    let follow = |copy: &mut GraphCopy| keep_up(thread, is_needed, || copy.follow(node, update))?;
     if followed.copy.as_mut().is_ok_and(|copy| follow(copy).is_none()) {
         followed.replace_copy(Err(Updated));
     }
@@ -188,13 +217,13 @@ pub fn context_ended(thread: &Thread) {
     FollowedGraphs::of(thread).all.retain(|_, it| !has_ended(it));
 }
 
-/// Says whether there were any, which the driver keeps in the GPU's memory too.
-pub fn drop_segments(thread: &Thread) -> bool {
+/// Says whether we had any, which the driver keeps in the GPU's memory too.
+pub fn drop_executables(thread: &Thread) -> bool {
     let all = Vec::from_iter(FollowedGraphs::of(thread).all.iter().map(|it| it.clone()));
     let drop_those = |followed: &SharedGraph| {
         let FollowedGraph { context, copy, .. } = &mut *followed.state.try_lock()?;
         let _alive = context.keep_alive()?;
-        (!mem::take(&mut copy.as_mut().ok()?.segments).is_empty()).then_some(())
+        copy.as_mut().ok()?.drop_executables().then_some(())
     };
     all.iter().filter_map(|it| drop_those(it)).count() > 0
 }

@@ -1,28 +1,21 @@
-//! A graph's launch, in segments or whole, behind the launch before it.
+//! A graph's launch in segments.
 
+use std::iter;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::{iter, mem};
 
 use warpshim_common::UnslicedReason::{self, *};
 
-use super::copy::Segment;
-use super::{FollowedGraph, FollowedGraphs, LastLaunch, paid_from};
-use crate::driver::{ExecutableGraph, RawStream, SUCCESS, Status, status_of};
+use super::{Slicing, Whole, status_after};
+use crate::driver::{ExecutableGraph, SUCCESS, Status, status_of};
+use crate::exec::graphs::{FollowedGraph, FollowedGraphs, LastLaunch, Segment};
 use crate::exec::master::reclaiming;
-use crate::exec::sliced::{Slicing, Whole, status_after};
-use crate::state::{Context, Op, Safepoint, StreamId, Thread};
+use crate::state::{Flag, Op};
 use crate::tuning::sliced::{LONG_WORK, LONGEST_SLICE, MOST_CUTTINGS, MOST_SEGMENTS};
 
 impl Slicing<'_> {
-    pub(in crate::exec::sliced) fn launch_graph(
-        &self,
-        graph: ExecutableGraph,
-    ) -> Result<Status, Whole> {
-        let graphs = FollowedGraphs::of(self.thread);
-        graphs.is_in_use.store(true, Relaxed);
-        let followed = graphs.get(graph).ok_or(UnknownHandle)?;
-        let followed = &mut *followed.state.lock();
+    pub(super) fn launch_graph(&self, graph: ExecutableGraph) -> Result<Status, Whole> {
+        let followed = FollowedGraphs::of(self.thread).for_launch(graph).ok_or(UnknownHandle)?;
+        let followed = &mut *followed.lock();
         let can_be_cut = self.check(followed);
         followed.wants_marker = can_be_cut.is_ok();
         let time = self.long_time_of(&self.op_of(graph))?;
@@ -46,12 +39,15 @@ impl Slicing<'_> {
     }
 
     fn check(&self, followed: &mut FollowedGraph) -> Result<(), UnslicedReason> {
-        if FollowedGraphs::of(self.thread).has_device_launches.load(Relaxed) {
+        if FollowedGraphs::of(self.thread).has_device_launches() {
             return Err(GraphNodes);
         }
         Arc::ptr_eq(&followed.context, &self.context).then_some(()).ok_or(UnknownHandle)?;
-        let order = followed.copy.as_mut().map_err(|it| *it)?.order().map(drop);
-        order.inspect_err(|&reason| followed.replace_copy(Err(reason)))
+        let can_be_cut = !followed.order()?.cuts.is_empty();
+        if !can_be_cut && !self.thread.process.has(Flag::Split) {
+            followed.replace_copy(Err(NoCut));
+        }
+        can_be_cut.then_some(()).ok_or(NoCut)
     }
 
     /// Cuts the graph, which takes `time` whole, or cuts it again if a segment has proved too long. Each
@@ -94,7 +90,7 @@ impl Slicing<'_> {
         let cuts = order.choose(&Vec::from_iter(times), longest);
 
         let cut = || self.when_idle(|| copy.cut(&cuts, followed.flags, self.stream.handle));
-        match paid_from(&FollowedGraphs::of(self.thread).cutting, cut).unwrap_or(Err(Updated)) {
+        match FollowedGraphs::of(self.thread).if_affordable(cut).unwrap_or(Err(Updated)) {
             Ok(outcome) => {
                 followed.cuttings += 1;
                 outcome.or(Err(Invalid))?;
@@ -111,14 +107,14 @@ impl Slicing<'_> {
         segments: &[Segment],
         last: &mut LastLaunch,
     ) -> Result<Status, UnslicedReason> {
-        let (stream, end) = (self.stream.handle, &last.end);
+        let stream = self.stream.handle;
         for (at, executable) in segments.iter().map(Segment::executable).enumerate() {
             let send = || {
-                if at == 0 && last.stream != self.stream {
-                    stream.wait_for(end.event())?;
+                if at == 0 {
+                    last.precede(self.stream)?;
                 }
                 executable.launch(stream)?;
-                if at + 1 == segments.len() { end.event().record(stream) } else { Ok(()) }
+                if at + 1 == segments.len() { last.mark_end(stream) } else { Ok(()) }
             };
             self.thread.counters.slices.segments.count();
             match self
@@ -130,72 +126,7 @@ impl Slicing<'_> {
                 failure => return Ok(status_after(failure)),
             }
         }
-        (last.stream, last.was_segmented) = (self.stream, true);
+        last.went_our_way(self.stream);
         Ok(SUCCESS)
     }
-}
-
-/// Whether the driver is sure to accept a launch, which concerns nothing but its stream.
-pub fn may_queue(thread: &Thread, graph: ExecutableGraph, context: &Context) -> bool {
-    let followed = FollowedGraphs::of(thread).get(graph);
-    followed.is_some_and(|it| it.is_plain.load(Relaxed) && it.safepoint == context.safepoint)
-}
-
-/// That of the context in whose queue its launches may be.
-pub fn safepoint_of(thread: &Thread, graph: ExecutableGraph) -> Option<Safepoint> {
-    Some(FollowedGraphs::of(thread).get(graph)?.safepoint)
-}
-
-/// An upload follows the graph's launches, as the next launch would.
-pub fn before_upload(thread: &Thread, graph: ExecutableGraph, stream: RawStream) {
-    let Some(followed) = FollowedGraphs::of(thread).get(graph) else { return };
-    if let Some(last) = followed.state.lock().last_launch.as_ref().filter(|it| it.was_segmented) {
-        // The upload then says what is wrong with the stream.
-        let _ = stream.wait_for(last.end.event());
-    }
-}
-
-/// Inside the program's own call.
-#[inline]
-pub fn launch_whole(
-    thread: &Thread,
-    graph: ExecutableGraph,
-    stream: RawStream,
-    forward: impl FnOnce() -> Status,
-) -> Status {
-    let graphs = FollowedGraphs::of(thread);
-    let Some(followed) = graphs.is_in_use.load(Relaxed).then(|| graphs.get(graph)).flatten() else {
-        return forward();
-    };
-    if thread.process.is_capturing() && stream.is_capturing() != Ok(false) {
-        return forward();
-    }
-    let stream = StreamId::new(stream, thread);
-    // The lock is not held across the launch, which may have to stop the context for memory.
-    let (last, wants_marker, context) = {
-        let followed = &mut *followed.state.lock();
-        (
-            followed.last_launch.take(),
-            mem::take(&mut followed.wants_marker),
-            followed.context.clone(),
-        )
-    };
-    let must_follow = last
-        .as_ref()
-        .filter(|it| it.was_segmented && (it.stream != stream || stream.handle.is_default()));
-    let status = match must_follow.map(|it| stream.handle.wait_for(it.end.event())) {
-        None | Some(Ok(())) => forward(),
-        Some(Err(cause)) => cause.status,
-    };
-    let mark = || {
-        Some(LastLaunch {
-            stream,
-            end: wants_marker.then(|| context.mark(stream.handle))?.ok()?,
-            was_segmented: false,
-        })
-    };
-    let last = if status == SUCCESS { mark() } else { last };
-    followed.is_plain.store(last.is_some(), Relaxed);
-    followed.state.lock().last_launch = last;
-    status
 }
