@@ -1,5 +1,6 @@
-// The local steps of a collective's schedule.
+// The local steps of a collective's schedule, and whole collectives inside a node.
 
+#include "direct.cuh"
 #include "permute.cuh"
 #include "reduce.cuh"
 
@@ -23,3 +24,5 @@ KERNEL warpshim_permute_2(const PermuteArguments job) { permute<uint16_t>(job); 
 KERNEL warpshim_permute_4(const PermuteArguments job) { permute<uint32_t>(job); }
 KERNEL warpshim_permute_8(const PermuteArguments job) { permute<uint64_t>(job); }
 KERNEL warpshim_permute_16(const PermuteArguments job) { permute<uint4>(job); }
+
+KERNEL warpshim_direct(const DirectArguments job) { direct::run(job); }

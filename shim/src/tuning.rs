@@ -326,7 +326,7 @@ pub mod sliced {
     pub const CALLS_TIMEOUT: Duration = millis(2);
     /// The time that keeping copies up with updates may take at once, and then one part in so many of all time.
     pub const COPYING_BUDGET: (Duration, Duration, u32) = (Duration::ZERO, millis(50), 500);
-    /// The same for cutting graphs, which only an outranked job does.
+    /// The same for cutting graphs, which only an outranked job does, and for splitting them anew.
     pub const CUTTING_BUDGET: (Duration, Duration, u32) = (Duration::ZERO, seconds(5), 20);
 }
 
@@ -573,6 +573,25 @@ pub mod collective {
     pub const USERS_TIMEOUT: Duration = seconds(5);
     /// When to warn of a missing rank. Each has just left the program's own call, so none is far behind.
     pub const LATE_RANK_WARNING: Duration = seconds(30);
+    /// How long a context's first communicator waits for the GPU to be idle: above a step of training.
+    pub const LOAD_TIMEOUT: Duration = seconds(10);
+    /// A context's communicators that can have `direct`. Their signals fill one page.
+    pub const MOST_COMMUNICATORS: usize = 512;
+    /// For each GPU. It covers data, tensor and expert parallelism twice, and NCCL has about a hundred multicast slots.
+    pub const MOST_DUPLICATES: usize = 8;
+    /// Above what NCCL takes to make a communicator of thousands of ranks.
+    pub const DUPLICATE_TIMEOUT: Duration = seconds(300);
+    /// The ranks begin the test of their links together, and it takes microseconds, or a few time slices.
+    pub const SELF_TEST_TIMEOUT: Duration = seconds(10);
+    /// What each gives in that test: a full step of one block.
+    pub const SELF_TEST_WORDS: usize = 256;
+    /// An Allreduce crosses the links once while its bytes, times the ranks beyond two, are at most this: 64 KiB
+    /// on 8 GPUs. A second crossing saves about three times those bytes, which NVLink carries in 3 µs.
+    pub const ONE_CROSSING_BYTES: u64 = 384 << 10;
+    /// The part with which the bandwidth of `direct` is timed. It takes several times as long as a small one.
+    pub const DIRECT_PROBE_BYTES: usize = 256 << 10;
+    /// What `auto` has measured is used for up to this long, so that a disturbance is not kept for ever.
+    pub const TABLE_LIFETIME: Duration = seconds(7 * 24 * 3600);
     /// Samples for each timing. It is unlikely that all are disturbed.
     pub const SAMPLES: usize = 3;
     /// A sample's runs add up to about this long, which is a thousand times an event's resolution.

@@ -66,19 +66,15 @@ static void expect_words(CUdeviceptr start, size_t size, uint32_t wanted) {
 
 // `next` gives the block to which each block moves.
 static void time_permutation(const std::string &name, uint32_t (*next)(uint32_t)) {
-    PermuteArguments job = {memory, bytes / BLOCKS, 0, {}, {}};
-    std::vector<bool> is_placed(BLOCKS);
-    uint16_t moves = 0;
-    for (uint32_t first = 0; first < BLOCKS; first++) {
-        OK(cuMemsetD32(memory + first * job.block_bytes, first, job.block_bytes / 4));
-        if (is_placed[first] || next(first) == first) continue;
-        for (uint32_t block = first; !is_placed[block]; block = next(block)) is_placed[job.blocks[moves++] = block] = true;
-        job.bounds[++job.cycles] = moves;
+    PermuteArguments job = {memory + bytes, bytes / BLOCKS, memory, bytes / BLOCKS, BLOCKS, {}};
+    for (uint32_t block = 0; block < BLOCKS; block++) {
+        OK(cuMemsetD32(job.from + block * job.block_bytes, block, job.block_bytes / 4));
+        job.sources[next(block)] = block;
     }
-    const auto permute = [&] { launch("permute_16", job.cycles * blocks_for(job.block_bytes, MOST_BLOCKS / job.cycles), job); };
+    const auto permute = [&] { launch("permute_16", BLOCKS * blocks_for(job.block_bytes, MOST_BLOCKS / BLOCKS), job); };
     permute();
-    for (uint32_t block = 0; block < BLOCKS; block++) expect_words(memory + next(block) * job.block_bytes, job.block_bytes, block);
-    report("permutation, " + name, 2.0 * moves * job.block_bytes, permute);
+    for (uint32_t block = 0; block < BLOCKS; block++) expect_words(job.to + next(block) * job.stride, job.block_bytes, block);
+    report("permutation, " + name, 2.0 * bytes, permute);
 }
 
 // Every word of every operand is `word`, and of their sum `sum`.

@@ -1,12 +1,16 @@
-//! The kernels for the local steps of a collective, and how to launch them.
+//! The kernels of collectives, and how to launch them.
 
+mod arithmetic;
+mod direct;
 mod permutation;
 mod reduction;
 
 use std::ffi::CStr;
 
-pub use permutation::{MAX_MOVES, PermuteArguments};
-pub use reduction::{Element, Operands, Operation, ReduceArguments};
+pub use arithmetic::{Element, Operation};
+pub use direct::*;
+pub use permutation::{MAX_MOVES, NO_SOURCE, PermuteArguments};
+pub use reduction::{Operands, ReduceArguments};
 
 pub const COLLECTIVES_PTX: &str = include_str!("../../generated/collectives.ptx");
 pub const COLLECTIVE_THREADS: u32 = 256;
@@ -18,7 +22,7 @@ const MAX_BLOCKS: u64 = 1 << 16;
 
 /// Every kernel in [`COLLECTIVES_PTX`].
 pub fn entries() -> impl Iterator<Item = &'static CStr> {
-    reduction::ENTRIES.into_iter().flatten().chain(permutation::ENTRIES)
+    reduction::ENTRIES.into_iter().flatten().chain(permutation::ENTRIES).chain([DIRECT_ENTRY])
 }
 
 /// One launch, in blocks of [`COLLECTIVE_THREADS`].

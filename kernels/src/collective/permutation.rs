@@ -1,5 +1,6 @@
-//! The in-place permutation of equal blocks.
+//! The copying of equal blocks from the scratch to their places in the output.
 
+use std::array;
 use std::ffi::CStr;
 
 use super::{CollectiveLaunch, MAX_BLOCKS, VECTOR_BYTES, blocks_for, reduction};
@@ -13,70 +14,41 @@ pub(super) const ENTRIES: [&CStr; 5] = [
     c"warpshim_permute_16",
 ];
 
-/// The cycles travel as the kernel's parameter, so a permutation needs no memory on the device.
+/// The sources travel as the kernel's parameter, so a permutation needs no memory on the device.
 pub const MAX_MOVES: usize = 256;
+/// For a place that is left as it is.
+pub const NO_SOURCE: u32 = u32::MAX;
 
 /// A permutation kernel's parameter. It mirrors `cuda/collective_layout.cuh`.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct PermuteArguments {
-    pub base: u64,
+    pub to: u64,
+    pub stride: u64,
+    pub from: u64,
     pub block_bytes: u64,
-    pub cycles: u64,
-    pub blocks: [u32; MAX_MOVES],
-    pub bounds: [u16; MAX_MOVES / 2 + 4],
+    pub moves: u64,
+    pub sources: [u32; MAX_MOVES],
 }
 
 impl PermuteArguments {
-    /// The launches, in order, after which each block of a cycle holds what the next one held, and
-    /// the last what the first held.
+    /// The launches after which place `i`, of those `stride` apart from `to` on, holds block `sources[i]` of `from`.
     pub fn launches(
-        base: u64,
-        block_bytes: u64,
-        cycles: &[Vec<u32>],
-    ) -> Vec<CollectiveLaunch<Self>> {
-        let empty = Self {
-            base,
-            block_bytes,
-            cycles: 0,
-            blocks: [0; MAX_MOVES],
-            bounds: [0; MAX_MOVES / 2 + 4],
-        };
-        let mut batches: Vec<Self> = Vec::new();
-        for cycle in cycles {
-            // A long cycle goes in stretches that share their ends. Each but the last fills a launch.
-            for start in (0..cycle.len().saturating_sub(1)).step_by(MAX_MOVES - 1) {
-                let stretch = &cycle[start..cycle.len().min(start + MAX_MOVES)];
-                if !batches.last_mut().is_some_and(|batch| batch.add(stretch)) {
-                    let mut batch = empty;
-                    batch.add(stretch);
-                    batches.push(batch);
-                }
+        [to, stride]: [u64; 2],
+        [from, block_bytes]: [u64; 2],
+        sources: &[Option<u32>],
+    ) -> impl Iterator<Item = CollectiveLaunch<Self>> {
+        let width = (to | stride | from | block_bytes | VECTOR_BYTES).trailing_zeros();
+        (0..).step_by(MAX_MOVES).zip(sources.chunks(MAX_MOVES)).map(move |(first, batch)| {
+            let sources =
+                array::from_fn(|it| batch.get(it).copied().flatten().unwrap_or(NO_SOURCE));
+            let (to, moves) = (to + first * stride, batch.len() as u64);
+            CollectiveLaunch {
+                entry: reduction::ENTRIES.as_flattened().len() + width as usize,
+                blocks: blocks_for(block_bytes >> width, MAX_BLOCKS / moves) * moves as u32,
+                parameter: Self { to, stride, from, block_bytes, moves, sources },
             }
-        }
-        batches.into_iter().map(Self::launch).collect()
-    }
-
-    /// Says whether there was room.
-    fn add(&mut self, cycle: &[u32]) -> bool {
-        let start = usize::from(self.bounds[self.cycles as usize]);
-        let Some(room) = self.blocks.get_mut(start..start + cycle.len()) else { return false };
-        room.copy_from_slice(cycle);
-        // The kernel carries each block forwards.
-        room.reverse();
-        self.cycles += 1;
-        self.bounds[self.cycles as usize] = (start + cycle.len()) as u16;
-        true
-    }
-
-    fn launch(self) -> CollectiveLaunch<Self> {
-        let width = (self.base | self.block_bytes | VECTOR_BYTES).trailing_zeros();
-        let per_cycle = blocks_for(self.block_bytes >> width, MAX_BLOCKS / self.cycles);
-        CollectiveLaunch {
-            entry: reduction::ENTRIES.as_flattened().len() + width as usize,
-            blocks: per_cycle * self.cycles as u32,
-            parameter: self,
-        }
+        })
     }
 }
 
@@ -86,35 +58,26 @@ mod tests {
     use crate::collective::entries;
 
     #[test]
-    fn cycles_of_any_length_are_cut_into_launches_that_add_up_to_them() {
-        let mut start = 0;
-        let cycles = [2, 3, 255, 256, 257, 2, 511, 700, 5].map(|length| {
-            start += length;
-            (start - length..start).collect::<Vec<u32>>()
-        });
-        let mut held: Vec<u32> = (0..start).collect();
-        for CollectiveLaunch { parameter, .. } in PermuteArguments::launches(0, 16, &cycles) {
-            // Every cycle of a launch runs at once.
-            let before = held.clone();
-            for bounds in parameter.bounds[..=parameter.cycles as usize].windows(2) {
-                let cycle = &parameter.blocks[bounds[0].into()..bounds[1].into()];
-                for (&from, &to) in cycle.iter().zip(cycle.iter().cycle().skip(1)) {
-                    held[to as usize] = before[from as usize];
-                }
+    fn many_blocks_go_in_launches_that_add_up_to_them() {
+        let sources = Vec::from_iter((0..600).map(|it| Some(599 - it).filter(|_| it != 300)));
+        let mut held = vec![None; sources.len()];
+        for CollectiveLaunch { parameter, .. } in
+            PermuteArguments::launches([0, 32], [0, 16], &sources)
+        {
+            for (index, &source) in parameter.sources[..parameter.moves as usize].iter().enumerate()
+            {
+                held[parameter.to as usize / 32 + index] =
+                    Some(source).filter(|&it| it != NO_SOURCE);
             }
         }
-        for cycle in cycles {
-            for (&to, &from) in cycle.iter().zip(cycle.iter().cycle().skip(1)) {
-                assert_eq!(held[to as usize], from);
-            }
-        }
+        assert_eq!(held, sources);
     }
 
     #[test]
     fn accesses_are_as_wide_as_the_blocks_are_aligned() {
-        for (base, bytes, width) in [(512, 4096, 16), (520, 4096, 8), (512, 12, 4), (3, 64, 1)] {
-            let launch = PermuteArguments::launches(base, bytes, &[vec![0, 1]])[0];
-            let name = entries().nth(launch.entry).unwrap();
+        for (to, bytes, width) in [(512, 4096, 16), (520, 4096, 8), (512, 12, 4), (3, 64, 1)] {
+            let launch = PermuteArguments::launches([to, bytes], [0, bytes], &[Some(0)]).next();
+            let name = entries().nth(launch.unwrap().entry).unwrap();
             assert_eq!(name.to_str().unwrap(), format!("warpshim_permute_{width}"));
         }
     }

@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 
-use super::{CollectiveLaunch, MAX_BLOCKS, VECTOR_BYTES, blocks_for};
+use super::{CollectiveLaunch, Element, MAX_BLOCKS, Operation, VECTOR_BYTES, blocks_for};
 
 /// By format, then by operation.
 pub(super) const ENTRIES: [[&CStr; 3]; 7] = [
@@ -14,63 +14,6 @@ pub(super) const ENTRIES: [[&CStr; 3]; 7] = [
     [c"warpshim_sum_f32", c"warpshim_product_f32", c"warpshim_least_f32"],
     [c"warpshim_sum_f64", c"warpshim_product_f64", c"warpshim_least_f64"],
 ];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Element {
-    I8,
-    U8,
-    I32,
-    U32,
-    I64,
-    U64,
-    F16,
-    Bf16,
-    F32,
-    F64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Operation {
-    Sum,
-    Product,
-    Min,
-    Max,
-}
-
-impl Element {
-    pub const fn bytes(self) -> u64 {
-        match self {
-            Self::I8 | Self::U8 => 1,
-            Self::F16 | Self::Bf16 => 2,
-            Self::I32 | Self::U32 | Self::F32 => 4,
-            Self::I64 | Self::U64 | Self::F64 => 8,
-        }
-    }
-
-    const fn format(self) -> usize {
-        match self {
-            Self::I8 | Self::U8 => 0,
-            Self::I32 | Self::U32 => 1,
-            Self::I64 | Self::U64 => 2,
-            Self::F16 => 3,
-            Self::Bf16 => 4,
-            Self::F32 => 5,
-            Self::F64 => 6,
-        }
-    }
-
-    /// The bits to flip, so that the least float or unsigned integer is the one that is wanted.
-    fn flip(self, is_max: bool) -> u64 {
-        let sign = 1 << (8 * self.bytes() - 1);
-        match self {
-            Self::U8 | Self::U32 | Self::U64 if is_max => sign | (sign - 1),
-            Self::I8 | Self::I32 | Self::I64 if is_max => sign - 1,
-            Self::I8 | Self::I32 | Self::I64 => sign,
-            _ if is_max => sign,
-            _ => 0,
-        }
-    }
-}
 
 /// The addresses of a reduction. The operand at `position` is `own`, which may be `to`, and the rest
 /// start at `others`, `stride` bytes apart.
@@ -109,12 +52,8 @@ impl ReduceArguments {
             if is_congruent { bytes.min(to.wrapping_neg() % VECTOR_BYTES) } else { bytes };
         let (elements, head) = (bytes / element.bytes(), head_bytes / element.bytes());
         let vectors = (bytes - head_bytes) / VECTOR_BYTES;
-        let flip = element.flip(operation == Operation::Max);
-        let column = match operation {
-            Operation::Sum => 0,
-            Operation::Product => 1,
-            Operation::Min | Operation::Max => 2,
-        };
+        let (flip, column) = (element.flip(operation), operation.column());
+        assert!(column < ENTRIES[0].len(), "no schedule takes an average");
         CollectiveLaunch {
             entry: element.format() * ENTRIES[0].len() + column,
             blocks: blocks_for(vectors.max(head), MAX_BLOCKS),

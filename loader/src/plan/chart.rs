@@ -16,7 +16,7 @@ const NOTE: &str =
 /// Okabe and Ito's colours, which the colour-blind can tell apart.
 fn colour(algorithm: Algorithm) -> RGBColor {
     match algorithm {
-        Algorithm::Ring => RGBColor(119, 119, 119),
+        Algorithm::Ring | Algorithm::Direct => RGBColor(119, 119, 119),
         Algorithm::KRing => RGBColor(230, 159, 0),
         Algorithm::Bruck => RGBColor(86, 180, 233),
         Algorithm::Multiplying => RGBColor(0, 158, 115),

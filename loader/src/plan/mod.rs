@@ -42,7 +42,7 @@ struct Plan {
     /// The machine and the source of its costs, in a line.
     title: String,
     /// For each collective, a forecast for each size, smallest first.
-    forecasts: [Vec<Forecast>; Collective::ALL.len()],
+    forecasts: [Vec<Forecast>; Collective::SCHEDULED.len()],
 }
 
 impl Plan {
@@ -73,7 +73,7 @@ pub fn plan(arguments: &PlanArguments) -> Result<()> {
     let plan = Plan {
         ranks: topology.ranks(),
         title: format!("{shape}, predicted from {source}"),
-        forecasts: Collective::ALL.map(|collective| Forecast::by_size(&model, collective)),
+        forecasts: Collective::SCHEDULED.map(|collective| Forecast::by_size(&model, collective)),
     };
     if let Some(path) = &arguments.svg {
         fs::write(path, chart::draw(&plan)?)

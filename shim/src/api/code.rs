@@ -5,6 +5,7 @@ use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use cudarc::driver::sys::CUlibraryOption::CU_LIBRARY_BINARY_IS_PRESERVED;
 
 use crate::api::hook::{hooks, list};
+use crate::collective;
 use crate::dispatch::CodeCall;
 use crate::dispatch::lifetimes::{self, reuse_code, use_code};
 use crate::driver::{Api, CodeLibrary, Device, Function, Module};
@@ -79,6 +80,7 @@ hooks! {
     fn cuModuleGetFunction(call; function: *mut Function, module: Module, name: *const c_char) {
         // SAFETY: the program vouches for the name.
         let search = unsafe { search(call.api, module.0, name) };
+        collective::notice_kernel(search.name);
         // SAFETY: the driver has accepted the name, and written the handle.
         reuse_code(search, call.forward, |code| unsafe {
             code.found(*function, Container::Module(module), CStr::from_ptr(name));
@@ -88,6 +90,7 @@ hooks! {
     fn cuLibraryGetKernel(call; kernel: *mut Function, library: CodeLibrary, name: *const c_char) {
         // SAFETY: the program vouches for the name.
         let search = unsafe { search(call.api, library.0, name) };
+        collective::notice_kernel(search.name);
         // SAFETY: the driver has accepted the name, and written the handle.
         reuse_code(search, call.forward, |code| unsafe {
             code.found(*kernel, Container::Library(library), CStr::from_ptr(name));

@@ -1,17 +1,15 @@
 //! NCCL's calls, which are hooked only while `WARPSHIM_COLLECTIVES` is on.
 
-use std::ffi::{c_int, c_void};
+use std::cell::Cell;
+use std::ffi::{c_int, c_uint, c_void};
 use std::ptr;
 
 use crate::api::{guarded, hooks};
 use crate::collective::{self, CommInit, NcclCall, nesting};
-use crate::driver::nccl::{Buffers, Comm, Config, DataType, INTERNAL_ERROR, NcclFunc, RedOp};
+use crate::driver::nccl::{
+    Buffers, Comm, Config, DataType, INTERNAL_ERROR, NcclFunc, RedOp, UniqueId,
+};
 use crate::driver::{RawStream, SUCCESS, Status};
-
-/// An `ncclUniqueId`, which is passed by value.
-#[derive(Clone, Copy)]
-#[repr(C)]
-struct UniqueId([u8; 128]);
 
 const SHRINK_ABORT: c_int = 1;
 
@@ -90,39 +88,40 @@ hooks! {
     }
 
     fn ncclCommInitRank(call; handles: *mut Comm, ranks: c_int, id: UniqueId, rank: c_int) {
-        create(CommInit { handles, count: 1, config: ptr::null(), parent: None }, call.forward)
+        create(CommInit { handles, count: 1, config: ptr::null(), parent: None }, |_| call.forward())
     }
 
     fn ncclCommInitRankConfig(
         call; handles: *mut Comm, ranks: c_int, id: UniqueId, rank: c_int, config: *const Config,
     ) {
-        create(CommInit { handles, count: 1, config, parent: None }, call.forward)
+        create(CommInit { handles, count: 1, config, parent: None }, |_| call.forward())
     }
 
     fn ncclCommInitRankScalable(
         call; handles: *mut Comm, ranks: c_int, rank: c_int, id_count: c_int, ids: *const UniqueId,
         config: *const Config,
     ) {
-        create(CommInit { handles, count: 1, config, parent: None }, call.forward)
+        create(CommInit { handles, count: 1, config, parent: None }, |_| call.forward())
     }
 
     fn ncclCommInitAll(call; handles: *mut Comm, count: c_int, devices: *const c_int) {
-        create(CommInit { handles, count: count.max(0) as usize, config: ptr::null(), parent: None }, call.forward)
+        create(CommInit { handles, count: count.max(0) as usize, config: ptr::null(), parent: None }, |_| call.forward())
     }
 
     fn ncclCommSplit(
-        call; parent: Comm, colour: c_int, key: c_int, handles: *mut Comm, config: *const Config,
+        _call; parent: Comm, colour: c_int, key: c_int, handles: *mut Comm, config: *const Config,
     ) {
-        create(CommInit { handles, count: 1, config, parent: Some(parent) }, call.forward)
+        let split = |handles| forward_with::<API>(parent, colour, key, handles, config);
+        create(CommInit { handles, count: 1, config, parent: Some(parent) }, split)
     }
 
     fn ncclCommShrink(
-        call; parent: Comm, excluded: *const c_int, excluded_count: c_int, handles: *mut Comm,
+        _call; parent: Comm, excluded: *const c_int, excluded_count: c_int, handles: *mut Comm,
         config: *const Config, flags: c_int,
     ) {
-        let shrink = || match flags & SHRINK_ABORT {
-            0 => call.forward(),
-            _ => collective::interrupt(parent, call.forward),
+        let shrink = |handles| {
+            let forward = || forward_with::<API>(parent, excluded, excluded_count, handles, config, flags);
+            if flags & SHRINK_ABORT == 0 { forward() } else { collective::interrupt(parent, forward) }
         };
         create(CommInit { handles, count: 1, config, parent: Some(parent) }, shrink)
     }
@@ -143,14 +142,30 @@ hooks! {
         outermost(call.forward, |forward| collective::interrupt(comm, forward))
     }
 
-    /// A watchdog polls this, and it queues nothing, so it seals nothing.
-    fn ncclCommGetAsyncError(call; comm: Comm, error: *mut Status) {
-        let status = call.forward();
-        // SAFETY: NCCL has just written it, if it has succeeded.
-        if let Some(error @ &mut SUCCESS) = (status == SUCCESS && !nesting::is_inside()).then(|| unsafe { &mut *error }) {
-            *error = collective::async_error(comm);
-        }
-        status
+    fn ncclCommSuspend(call; comm: Comm, flags: c_int) {
+        outermost(call.forward, |forward| collective::suspend(comm, forward))
+    }
+
+    fn ncclPutSignal(
+        call; input: u64, count: usize, kind: DataType, peer: c_int, window: *mut c_void, offset: usize,
+        signal: c_int, context: c_int, flags: c_uint, comm: Comm, stream: RawStream,
+    ) {
+        outermost(call.forward, |forward| collective::issue_one_sided(comm, stream, forward))
+    }
+
+    fn ncclSignal(call; peer: c_int, signal: c_int, context: c_int, flags: c_uint, comm: Comm, stream: RawStream) {
+        outermost(call.forward, |forward| collective::issue_one_sided(comm, stream, forward))
+    }
+
+    fn ncclWaitSignal(call; count: c_int, signals: *mut c_void, comm: Comm, stream: RawStream) {
+        outermost(call.forward, |forward| collective::issue_one_sided(comm, stream, forward))
+    }
+
+    /// A watchdog polls this, and it queues no work, so it seals nothing.
+    fn ncclCommGetAsyncError(call; comm: Comm, error: Option<&'static Cell<Status>>) {
+        let Some(error) = error.filter(|_| !nesting::is_inside()) else { return call.forward() };
+        let ask = || Some(call.forward()).filter(|&it| it != SUCCESS).map_or(Ok(error.get()), Err);
+        collective::async_error(comm, ask).map(|it| error.set(it)).err().unwrap_or(SUCCESS)
     }
 }
 
@@ -177,7 +192,8 @@ fn issue(
     })
 }
 
-fn create(init: CommInit, forward: impl FnOnce() -> Status) -> Status {
+fn create(init: CommInit, forward: impl Fn(*mut Comm) -> Status) -> Status {
+    let handles = init.handles;
     // SAFETY: each hook above describes its own call.
-    outermost(forward, |forward| unsafe { collective::create(init, forward) })
+    outermost(|| forward(handles), |_| unsafe { collective::create(init, &forward) })
 }

@@ -1,4 +1,4 @@
-//! One of the program's calls that move data, and whether a schedule can stand for it.
+//! One of the program's calls that move data, and whether we can stand for it.
 
 use warpshim_common::ForwardReason;
 use warpshim_kernels::collective::{Element, Operation};
@@ -17,7 +17,7 @@ pub struct NcclCall {
     pub stream: RawStream,
 }
 
-/// What a schedule needs to know of a call that it can stand for.
+/// What is needed of a call to replace it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CollectiveRequest {
     pub collective: Collective,
@@ -37,8 +37,13 @@ impl NcclCall {
         }
     }
 
-    pub(super) fn is_point_to_point(&self) -> bool {
+    fn is_point_to_point(&self) -> bool {
         matches!(self.func, NcclFunc::Send(_) | NcclFunc::Recv(_))
+    }
+
+    pub(super) fn is_made_of_sends(&self) -> bool {
+        use NcclFunc::*;
+        self.is_point_to_point() || matches!(self.func, AlltoAll | Gather(_) | Scatter(_))
     }
 
     /// Whether NCCL may refuse it at once. Such a call is not deferred, so that NCCL answers it.
@@ -72,25 +77,30 @@ impl NcclCall {
         self.buffers.count.checked_mul(self.buffers.kind.bytes()?)
     }
 
-    pub(super) fn request(&self) -> std::result::Result<CollectiveRequest, ForwardReason> {
-        let (collective, arithmetic) = match self.func {
-            NcclFunc::AllGather => (Collective::Allgather, None),
-            NcclFunc::AllReduce(op) => {
-                let operation = operation_of(op).ok_or(ForwardReason::Operation)?;
-                let element = element_of(self.buffers.kind).ok_or(ForwardReason::DataType)?;
-                (Collective::Allreduce, Some((element, operation)))
-            }
+    pub(super) fn request(
+        &self,
+        ranks: usize,
+    ) -> std::result::Result<CollectiveRequest, ForwardReason> {
+        let (collective, blocks) = match self.func {
+            NcclFunc::AllGather => (Collective::Allgather, 1),
+            NcclFunc::AllReduce(_) => (Collective::Allreduce, 1),
+            NcclFunc::ReduceScatter(_) => (Collective::ReduceScatter, ranks),
             _ => return Err(ForwardReason::OtherCollective),
         };
+        let arithmetic = self.operation().map(|op| {
+            let operation = operation_of(op).ok_or(ForwardReason::Operation)?;
+            Ok((element_of(self.buffers.kind).ok_or(ForwardReason::DataType)?, operation))
+        });
+        let arithmetic = arithmetic.transpose()?;
         let bytes = self.bytes().filter(|&bytes| bytes > 0).ok_or(ForwardReason::Empty)?;
-        Ok(CollectiveRequest { collective, bytes, arithmetic })
+        Ok(CollectiveRequest { collective, bytes: blocks * bytes, arithmetic })
     }
 }
 
 /// The list is in the order of nccl.h.
 fn operation_of(op: RedOp) -> Option<Operation> {
     use Operation::*;
-    [Sum, Product, Max, Min].get(op.0 as usize).copied()
+    [Sum, Product, Max, Min, Average].get(op.0 as usize).copied()
 }
 
 /// The list is in the order of nccl.h.

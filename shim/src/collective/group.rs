@@ -6,8 +6,9 @@
 
 use std::cell::{RefCell, RefMut};
 use std::mem;
+use std::sync::Arc;
 
-use super::communicator;
+use super::communicator::{self, Communicator};
 use super::replay::{self, DeferredCall};
 use super::setup::{self, NewComm};
 use crate::driver::nccl::{self, Comm, RedOp};
@@ -18,6 +19,8 @@ use crate::state::Thread;
 struct NcclGroup {
     depth: u32,
     calls: Vec<DeferredCall>,
+    /// Those with calls that NCCL has been given, and queues at the group's end.
+    unfinished: Vec<Arc<Communicator>>,
     new_comms: Vec<NewComm>,
     cleanups: Vec<Box<dyn FnOnce()>>,
 }
@@ -44,6 +47,16 @@ pub fn set_up_when_made(new_comms: Vec<NewComm>) -> Status {
     SUCCESS
 }
 
+/// Lets a blocking communicator's order take in a call that NCCL has been given.
+pub fn finish_once_queued(communicator: Arc<Communicator>) {
+    if is_open() { current().unfinished.push(communicator) } else { finish(&communicator) }
+}
+
+/// It fails only once the context has.
+fn finish(communicator: &Communicator) {
+    let _ = communicator.open_runner().map(|it| it.order.finish());
+}
+
 /// Runs `cleanup` once the calls so far have taken effect.
 pub fn afterwards(cleanup: impl FnOnce() + 'static) {
     if is_open() { current().cleanups.push(Box::new(cleanup)) } else { cleanup() }
@@ -66,12 +79,16 @@ impl NcclGroup {
     fn end(self, forward: impl FnOnce() -> Status) -> Status {
         // If NCCL has refused one call, none of the group runs.
         let mut status = forward();
-        if status == SUCCESS && !self.new_comms.is_empty() {
-            status = setup::set_up(self.new_comms);
+        let is_well = |status| matches!(status, SUCCESS | nccl::IN_PROGRESS);
+        let or_ours = |status, ours| if ours == SUCCESS { status } else { ours };
+        self.unfinished.iter().for_each(|it| finish(it));
+        if !is_well(status) {
+            setup::give_up(self.new_comms);
+        } else if !self.new_comms.is_empty() {
+            status = or_ours(status, setup::set_up(self.new_comms));
         }
-        if matches!(status, SUCCESS | nccl::IN_PROGRESS) && !self.calls.is_empty() {
-            status =
-                Some(replay::replay(&self.calls)).filter(|&it| it != SUCCESS).unwrap_or(status);
+        if is_well(status) && !self.calls.is_empty() {
+            status = or_ours(status, replay::replay(&self.calls));
         }
         self.cleanups.into_iter().for_each(|cleanup| cleanup());
         status

@@ -21,6 +21,14 @@ pub fn leave() {
     dispatch::leave(thread.process.safepoint());
 }
 
+/// For a thread of ours that calls NCCL.
+pub fn inside<T>(calls: impl FnOnce() -> T) -> T {
+    enter();
+    let result = calls();
+    leave();
+    result
+}
+
 pub fn is_inside() -> bool {
     Thread::current().nccl_depth.get() > 0
 }

@@ -1,18 +1,21 @@
-//! Queues the rounds of a schedule in a stream.
+//! Queues a replaced collective in a stream: one kernel, or the rounds of a schedule.
 //!
 //! Messages travel over a duplicate of the program's communicator, so they can never be taken for
 //! the program's own sends and receives.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::Arc;
 
 use warpshim_kernels::collective::{self as device, Element, Operands, Operation};
 use warpshim_plan::{Buffer, GRANULE, Round, Schedule, Span, Step, Transfer};
 
-use super::kernels::CollectiveKernels;
+use super::call::CollectiveRequest;
+use super::device::CollectiveKernels;
+use super::direct::DirectLinks;
+use super::duplicate::Duplicate;
+use super::order::{CallOrder, Destination};
 use crate::driver::nccl::{self, Buffers, Comm, NcclFunc};
-use crate::driver::{Api, DeviceMemory, Error, RawContext, RawStream, Result};
+use crate::driver::{Api, Error, MappedBlock, Result};
 use crate::share::{self, turns::Work};
-use crate::state::Marker;
 use crate::sync::{Gate, Pass};
 
 pub type Arithmetic = (Element, Operation);
@@ -20,100 +23,76 @@ pub type Arithmetic = (Element, Operation);
 /// What a call gives if another thread ends its communicator meanwhile.
 pub const ENDED: Error = Error { api: Api::ncclCommAbort, status: nccl::INVALID_USAGE };
 
-/// What a rank needs on its GPU to run schedules.
-pub struct RankResources {
-    pub kernels: CollectiveKernels,
-    /// Only an Allreduce needs scratch.
-    pub scratch: Option<DeviceMemory>,
-    /// Follows the communicator's latest work, in whichever stream.
-    pub latest: Marker,
-}
-
-impl RankResources {
-    pub fn context(&self) -> RawContext {
-        self.latest.context().handle
-    }
-
-    /// Waits for the work that may still use the scratch. A context that has ended took that with it.
-    pub fn free(&self) -> Result<()> {
-        let (Some(scratch), Some(_alive)) = (&self.scratch, self.latest.context().keep_alive())
-        else {
-            return Ok(());
-        };
-        self.context()
-            .while_current(|| self.latest.event().synchronize().and_then(|()| scratch.free()))?
-    }
-}
-
-/// Runs one rank's schedules.
-pub struct ScheduleRunner {
+/// Runs one rank's collectives. It may be dropped only once they have ended.
+pub struct CollectiveRunner {
     pub rank: usize,
-    pub resources: RankResources,
-    /// Closed once the duplicate takes no more work.
+    pub kernels: Arc<CollectiveKernels>,
+    pub order: CallOrder,
+    /// To all the ranks, or for schedules to those of the node.
+    pub links: Option<DirectLinks>,
+    /// Only schedules need these.
+    pub duplicate: Option<Duplicate>,
+    pub scratch: Option<MappedBlock>,
+    /// Closed once it takes no more work.
     pub gate: Gate,
-    duplicate: Comm,
-    is_claimed: AtomicBool,
 }
 
-impl ScheduleRunner {
-    pub fn new(rank: usize, duplicate: Comm, resources: RankResources) -> Self {
-        Self {
-            rank,
-            resources,
-            gate: Gate::default(),
-            duplicate,
-            is_claimed: AtomicBool::new(false),
-        }
+impl CollectiveRunner {
+    pub fn new(rank: usize, kernels: Arc<CollectiveKernels>, order: CallOrder) -> Self {
+        let (links, duplicate, scratch, gate) = Default::default();
+        Self { rank, kernels, order, links, duplicate, scratch, gate }
     }
 
-    /// Whether NCCL's own threads have met an error on the duplicate. `None` once the gate is closed.
-    pub fn check(&self) -> Option<Result<()>> {
-        self.gate.enter().map(|_pass| self.duplicate.check())
+    /// Whether a peer has been lost, or NCCL's own threads have met an error on the duplicate.
+    pub fn check(&self) -> Result<()> {
+        let Some(_pass) = self.gate.enter() else { return Ok(()) };
+        self.links.iter().try_for_each(|it| it.watch.check())?;
+        self.duplicate.iter().try_for_each(|it| it.comm.check())
     }
 
-    /// Closes the gate, and gives the duplicate if it was open.
-    pub fn close(&self) -> Option<Comm> {
-        self.gate.close_for_good().then_some(self.duplicate)
-    }
-
-    /// Closes the gate, and gives the duplicate to the one caller that is to free it.
+    /// Closes the gate, and gives the duplicate to the one caller that is to end it.
     pub fn claim(&self) -> Option<Comm> {
         self.gate.close_for_good();
-        // The flag guards no data.
-        (!self.is_claimed.swap(true, Relaxed)).then_some(self.duplicate)
+        self.duplicate.as_ref()?.claim()
     }
 
-    /// Makes `stream` wait for the communicator's earlier work.
-    pub fn follow(&self, stream: RawStream) -> Result<()> {
-        self.resources.context().while_current(|| stream.wait_for(self.resources.latest.event()))?
-    }
-
-    /// Makes what is in `stream` the communicator's latest work.
-    pub fn mark(&self, stream: RawStream) -> Result<()> {
-        self.resources.context().while_current(|| self.resources.latest.event().record(stream))?
+    pub fn run_direct(
+        &self,
+        request: CollectiveRequest,
+        buffers: Buffers,
+        to: Destination,
+    ) -> Result<()> {
+        let _pass = self.gate.enter().ok_or(ENDED)?;
+        let links = self.links.as_ref().expect("`direct` is chosen only where there are links");
+        links.watch.check()?;
+        self.order.context().while_current(|| {
+            self.order.follow(to)?;
+            links.run(request, buffers, to.stream)?;
+            self.order.mark(to)
+        })?
     }
 }
 
 /// One local rank's part in a schedule.
 #[derive(Clone, Copy)]
 pub struct LocalRank<'a> {
-    pub runner: &'a ScheduleRunner,
-    pub stream: RawStream,
-    pub input: u64,
-    pub output: u64,
-    pub scratch: u64,
-    pub arithmetic: Option<Arithmetic>,
+    runner: &'a CollectiveRunner,
+    to: Destination,
+    input: u64,
+    output: u64,
+    scratch: u64,
+    arithmetic: Option<Arithmetic>,
 }
 
 impl<'a> LocalRank<'a> {
     pub fn new(
-        runner: &'a ScheduleRunner,
-        stream: RawStream,
+        runner: &'a CollectiveRunner,
+        to: Destination,
         buffers: Buffers,
         arithmetic: Option<Arithmetic>,
     ) -> Self {
-        let scratch = runner.resources.scratch.as_ref().map_or(0, |it| it.address);
-        Self { runner, stream, input: buffers.input, output: buffers.output, scratch, arithmetic }
+        let scratch = runner.scratch.as_ref().map_or(0, MappedBlock::address);
+        Self { runner, to, input: buffers.input, output: buffers.output, scratch, arithmetic }
     }
 
     /// Pairs the rank with its rounds of `schedule`.
@@ -124,7 +103,7 @@ impl<'a> LocalRank<'a> {
         let rank = self.runner.rank;
         // Wide accesses need operands that lie alike between multiples of their width.
         let skew = self.output as usize % GRANULE;
-        let room = self.runner.resources.scratch.as_ref().map_or(0, |it| it.bytes);
+        let room = self.runner.scratch.as_ref().map_or(0, |it| it.block.bytes as usize);
         if schedule.scratch_bytes() + skew <= room {
             self.scratch += skew as u64;
         }
@@ -133,37 +112,55 @@ impl<'a> LocalRank<'a> {
         (self, schedule.rounds(rank, self.input == self.output + own_offset as u64))
     }
 
-    fn address(&self, span: Span) -> u64 {
-        let start = match span.buffer {
+    fn start_of(&self, buffer: Buffer) -> u64 {
+        match buffer {
             Buffer::Input => self.input,
             Buffer::Output => self.output,
             Buffer::Scratch => self.scratch,
-        };
-        start + span.offset as u64
+        }
     }
 
-    fn transfer(
-        &self,
-        func: fn(i32) -> NcclFunc,
-        &Transfer { peer, span }: &Transfer,
-    ) -> Result<()> {
-        let buffers = Buffers::bytes_at(self.address(span), span.bytes);
-        self.runner.duplicate.issue(func(peer as i32), buffers, self.stream)
+    fn address(&self, span: Span) -> u64 {
+        self.start_of(span.buffer) + span.offset as u64
+    }
+
+    fn duplicate(&self) -> Comm {
+        self.runner
+            .duplicate
+            .as_ref()
+            .expect("a schedule is chosen only where there is a duplicate")
+            .comm
     }
 
     fn exchange(&self, round: &Round) -> Result<()> {
-        round.sends.iter().try_for_each(|it| self.transfer(NcclFunc::Send, it))?;
-        round.receives.iter().try_for_each(|it| self.transfer(NcclFunc::Recv, it))
+        let transfer = |func: fn(i32) -> NcclFunc, &Transfer { peer, span }: &Transfer| {
+            let buffers = Buffers::bytes_at(self.address(span), span.bytes);
+            self.duplicate().issue(func(peer as i32), buffers, self.to.stream)
+        };
+        round.sends.iter().try_for_each(|it| transfer(NcclFunc::Send, it))?;
+        round.receives.iter().try_for_each(|it| transfer(NcclFunc::Recv, it))
+    }
+
+    /// Leaves an empty round if one kernel can stand for it.
+    fn run_in_node(&self, round: &mut Round) -> Result<()> {
+        let (Some(links), Some(exchange)) = (&self.runner.links, &round.in_node) else {
+            return Ok(());
+        };
+        let buffers = [exchange.source, exchange.target()].map(|it| self.start_of(it));
+        let launch = || links.exchange(exchange, buffers, self.arithmetic, self.to.stream);
+        links.watch.check().and_then(|()| self.runner.order.context().while_current(launch)?)?;
+        *round = Round::default();
+        Ok(())
     }
 
     fn step(&self, step: &Step) -> Result<()> {
-        let kernels = &self.runner.resources.kernels;
+        let (kernels, stream) = (&self.runner.kernels, self.to.stream);
         match step {
             Step::Copy { from, to } => {
                 let (to, from, bytes) = (self.address(*to), self.address(*from), to.bytes as u64);
                 let work = || Work::copy(Api::cuMemcpyAsync as u64, bytes, false);
                 // SAFETY: the buffers are the call's own or the scratch, and the stream orders their use.
-                share::in_turn(self.stream, work, || unsafe { self.stream.copy(to, from, bytes) })
+                share::in_turn(stream, work, || unsafe { stream.copy(to, from, bytes) })
             }
             Step::Reduce(reduction) => {
                 let (element, operation) = self.arithmetic.expect("only an Allreduce reduces");
@@ -176,14 +173,17 @@ impl<'a> LocalRank<'a> {
                     ways: reduction.ways as u32,
                 };
                 let bytes = reduction.to.bytes as u64;
-                let launch = device::ReduceArguments::launch(element, operation, operands, bytes);
-                kernels.launch(launch, self.stream)
+                kernels.launch(
+                    device::ReduceArguments::launch(element, operation, operands, bytes),
+                    stream,
+                )
             }
             Step::Permute(permutation) => {
-                let bytes = permutation.block_bytes as u64;
-                let launches =
-                    device::PermuteArguments::launches(self.output, bytes, &permutation.cycles());
-                launches.into_iter().try_for_each(|launch| kernels.launch(launch, self.stream))
+                let to =
+                    [self.output + permutation.piece.start as u64, permutation.block_bytes as u64];
+                let from = [self.scratch, permutation.piece.len() as u64];
+                device::PermuteArguments::launches(to, from, &permutation.sources)
+                    .try_for_each(|launch| kernels.launch(launch, stream))
             }
         }
     }
@@ -194,10 +194,10 @@ impl<'a> LocalRank<'a> {
 pub fn run<'a, Rounds: Iterator<Item = Round>>(
     ranks: &mut [(LocalRank<'a>, Rounds)],
 ) -> Result<()> {
-    ranks.iter().try_for_each(|(local, _)| local.runner.follow(local.stream))?;
+    ranks.iter().try_for_each(|(local, _)| local.runner.order.follow(local.to))?;
     let queued = queue_rounds(ranks);
     // The streams are marked after a failure too, since what was queued still uses the scratch.
-    queued.and(ranks.iter().try_for_each(|(local, _)| local.runner.mark(local.stream)))
+    queued.and(ranks.iter().try_for_each(|(local, _)| local.runner.order.mark(local.to)))
 }
 
 fn queue_rounds<'a>(ranks: &mut [(LocalRank<'a>, impl Iterator<Item = Round>)]) -> Result<()> {
@@ -205,19 +205,29 @@ fn queue_rounds<'a>(ranks: &mut [(LocalRank<'a>, impl Iterator<Item = Round>)]) 
     loop {
         rounds.clear();
         for (local, rest) in &mut *ranks {
-            if let Some(round) = rest.next() {
-                rounds.push((*local, round, local.runner.gate.enter().ok_or(ENDED)?));
+            if let Some(mut round) = rest.next() {
+                let pass = local.runner.gate.enter().ok_or(ENDED)?;
+                local.run_in_node(&mut round)?;
+                rounds.push((*local, round, pass));
             }
         }
         if rounds.is_empty() {
             return Ok(());
         }
-        if rounds.iter().any(|(_, round, _)| round.sends.len() + round.receives.len() > 0) {
-            nccl::group(|| rounds.iter().try_for_each(|(local, round, _)| local.exchange(round)))?;
+        let exchanging =
+            rounds.iter().filter(|(_, round, _)| round.sends.len() + round.receives.len() > 0);
+        if exchanging.clone().next().is_some() {
+            let ended = nccl::group(|| {
+                exchanging.clone().try_for_each(|(local, round, _)| local.exchange(round))
+            });
+            // `NCCL_COMM_BLOCKING` can make a duplicate non-blocking.
+            nccl::awaiting(ended, || {
+                exchanging.clone().try_for_each(|(local, ..)| local.duplicate().state())
+            })?;
         }
         for (local, round, _) in rounds.iter().filter(|(_, round, _)| !round.steps.is_empty()) {
             let steps = || round.steps.iter().try_for_each(|step| local.step(step));
-            local.runner.resources.context().while_current(steps)??;
+            local.runner.order.context().while_current(steps)??;
         }
     }
 }

@@ -1,70 +1,115 @@
-//! Whatever ends the program's communicator, or stops its work, does the same to the duplicate.
+//! Whatever ends the program's communicator, or stops its work, does the same to what we run for it.
 
 use std::io;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use warpshim_common::debug;
+use warpshim_common::{ForwardReason, debug};
 
 use super::communicator::{self, Communicator};
-use super::runner::ScheduleRunner;
 use super::{collectives, group};
 use crate::driver::nccl::{self, Comm};
-use crate::driver::{RawContext, Result, SUCCESS, Status};
+use crate::driver::{RawContext, SUCCESS, Status};
 use crate::sync::with_thread_builder;
 use crate::tuning::collective::USERS_TIMEOUT;
 
-/// The program's call is made whatever became of ours, and its failure comes first.
-fn then_forward(ours: Option<Result<()>>, forward: impl FnOnce() -> Status) -> Status {
-    match forward() {
-        SUCCESS => nccl::status_of(ours.unwrap_or(Ok(()))),
-        failure => failure,
+/// The duplicate is flushed when it is destroyed.
+pub fn finalize(comm: Comm, forward: impl FnOnce() -> Status) -> Status {
+    let (communicator, status) = (communicator::find(comm), forward());
+    if let (SUCCESS | nccl::IN_PROGRESS, Ok(communicator)) = (status, communicator) {
+        group::afterwards(move || {
+            let runner = communicator.runner().filter(|it| it.gate.close_for_good());
+            let _ = runner
+                .filter(|_| communicator.options.is_blocking)
+                .map(|it| it.order.synchronize());
+        });
+    }
+    status
+}
+
+/// The program wants the communicator's memory back, so ours goes too, and later calls stay with NCCL.
+pub fn suspend(comm: Comm, forward: impl FnOnce() -> Status) -> Status {
+    let (communicator, status) = (communicator::find(comm), forward());
+    if let (SUCCESS | nccl::IN_PROGRESS, Ok(old)) = (status, communicator) {
+        group::afterwards(move || {
+            let plain =
+                Communicator::forwarding(old.ranks, old.options.clone(), ForwardReason::Ended);
+            communicator::register(comm, Communicator { clique: old.clique, ..plain });
+            // A graph that has its calls may be replayed after it has been resumed.
+            if old.runner().is_some_and(|it| it.order.has_been_captured()) {
+                return std::mem::forget(old);
+            }
+            end(old, || SUCCESS);
+        });
+    }
+    status
+}
+
+pub fn destroy(comm: Comm, forward: impl FnOnce() -> Status) -> Status {
+    collectives().in_background.cancel(comm);
+    match communicator::remove(comm) {
+        Some(communicator) => end(communicator, forward),
+        None => forward(),
     }
 }
 
-pub fn finalize(comm: Comm, forward: impl FnOnce() -> Status) -> Status {
-    let duplicate = communicator::find(comm).ok().and_then(|it| it.runner()?.close());
-    then_forward(duplicate.map(Comm::finalize), forward)
-}
-
-/// A duplicate that another thread does not leave in time is never destroyed.
-pub fn destroy(comm: Comm, forward: impl FnOnce() -> Status) -> Status {
-    let Some(communicator) = communicator::remove(comm) else { return forward() };
+/// A duplicate that another thread does not leave in time is never destroyed. The program's call is made
+/// whatever became of ours, and its failure comes first.
+fn end(communicator: Arc<Communicator>, forward: impl FnOnce() -> Status) -> Status {
     let Some(runner) = communicator.runner() else { return forward() };
     let duplicate = runner.claim();
     let is_unused = runner.gate.await_users(USERS_TIMEOUT);
-    let status = then_forward(duplicate.filter(|_| is_unused).map(Comm::destroy), forward);
-    group::afterwards(
-        move || if is_unused { free(&communicator) } else { free_later(communicator) },
-    );
+    let ours = duplicate.filter(|_| is_unused).map_or(Ok(()), Comm::destroy);
+    let status = Some(forward()).filter(|&it| it != SUCCESS).unwrap_or(nccl::status_of(ours));
+    group::afterwards(move || {
+        let has_ended =
+            is_unused && communicator.runner().is_some_and(|it| it.order.synchronize().is_ok());
+        if !has_ended {
+            free_later(communicator);
+        }
+    });
     status
 }
 
-/// A free would wait for the whole GPU, on which another communicator may be just as stuck.
+/// Its kernels may be queued behind another communicator's, which are just as stuck.
 pub fn abort(comm: Comm, forward: impl FnOnce() -> Status) -> Status {
+    collectives().in_background.cancel(comm);
     let Some(communicator) = communicator::remove(comm) else { return forward() };
-    let status = while_aborting_duplicate(communicator.clone(), forward);
+    let status = while_aborting_ours(communicator.clone(), forward);
     group::afterwards(move || free_later(communicator));
     status
+}
+
+/// For a set-up whose end the program has not waited for. `child` is a handle that it never got.
+pub fn abandon(communicator: Option<Communicator>, child: Option<Comm>) {
+    let abort_child = || nccl::status_of(child.map_or(Ok(()), Comm::abort));
+    match communicator.map(Arc::new) {
+        Some(communicator) => {
+            while_aborting_ours(communicator.clone(), abort_child);
+            free_later(communicator);
+        }
+        None => _ = abort_child(),
+    }
 }
 
 /// For a call that stops the communicator's work, and leaves its handle valid.
 pub fn interrupt(comm: Comm, forward: impl FnOnce() -> Status) -> Status {
     match communicator::find(comm) {
-        Ok(communicator) => while_aborting_duplicate(communicator, forward),
+        Ok(communicator) => while_aborting_ours(communicator, forward),
         Err(_) => forward(),
     }
 }
 
 /// Each abort waits for its communicator's kernels, which may be queued behind the other's stuck
 /// ones. So both must begin before either ends.
-fn while_aborting_duplicate(
+fn while_aborting_ours(
     communicator: Arc<Communicator>,
     forward: impl FnOnce() -> Status,
 ) -> Status {
-    let claim = |runner: &ScheduleRunner| Some((runner.claim()?, runner.resources.context()));
-    let Some((duplicate, context)) = communicator.runner().and_then(claim) else {
+    let Some(runner) = communicator.runner() else { return forward() };
+    runner.links.iter().for_each(|it| it.watch.abort());
+    let (Some(duplicate), context) = (runner.claim(), runner.order.context()) else {
         return forward();
     };
     let await_users =
@@ -100,24 +145,17 @@ fn free_later(communicator: Arc<Communicator>) {
     collectives().unfreed.lock().push(communicator);
 }
 
-/// Frees the scratch of ended communicators, for a moment at which the GPU is waited for anyway.
+/// Frees the memory of ended communicators whose work has ended too.
 pub fn free_ended() {
     // A call that the end has overtaken may still use its communicator.
-    let is_unused = |communicator: &mut Arc<_>| Arc::get_mut(communicator).is_some();
-    let unused: Vec<_> = collectives().unfreed.lock().extract_if(.., is_unused).collect();
-    unused.iter().for_each(|communicator| free(communicator));
-}
-
-fn free(communicator: &Communicator) {
-    if let Some(Err(cause)) = communicator.runner().map(|it| it.resources.free()) {
-        debug!("cannot free a communicator's scratch: {cause}");
-    }
-}
-
-/// A watchdog must also learn of a failure among the duplicate's messages.
-pub fn async_error(comm: Comm) -> Status {
-    let checked = communicator::find(comm).ok().and_then(|it| it.runner()?.check());
-    nccl::status_of(checked.unwrap_or(Ok(())))
+    let is_unused = |communicator: &mut Arc<Communicator>| {
+        Arc::get_mut(communicator).is_some_and(|it| it.runner().is_none_or(|it| it.order.is_idle()))
+    };
+    let unfreed = std::mem::take(&mut *collectives().unfreed.lock());
+    let kept = Vec::from_iter(
+        unfreed.into_iter().filter_map(|mut it| (!is_unused(&mut it)).then_some(it)),
+    );
+    collectives().unfreed.lock().extend(kept);
 }
 
 #[cfg(test)]
@@ -126,7 +164,9 @@ mod tests {
 
     use super::*;
     use crate::collective::communicator::{MethodChoice, Replacement};
-    use crate::collective::runner::RankResources;
+    use crate::collective::duplicate::DuplicateRoom;
+    use crate::collective::order::CallOrder;
+    use crate::collective::runner::CollectiveRunner;
     use crate::driver::fake;
     use crate::state::testing::thread_in_new_process;
 
@@ -134,13 +174,15 @@ mod tests {
         let thread = thread_in_new_process();
         fake::make_current(RawContext(comm.0));
         let latest = thread.context().unwrap().marker().unwrap();
-        let resources = RankResources { kernels: Default::default(), scratch: None, latest };
-        let replacement = Replacement {
-            runner: ScheduleRunner::new(0, Comm(comm.0 + 1), resources),
+        let mut runner = CollectiveRunner::new(0, Default::default(), CallOrder::new(latest, true));
+        runner.duplicate = DuplicateRoom::on(0).map(|it| it.fill(Comm(comm.0 + 1)));
+        let replacement = Ok(Replacement {
+            runner,
             topology: Topology::new([0, 1]),
             methods: MethodChoice::Forced(Method::new(Algorithm::Ring, None)),
-        };
-        communicator::register(comm, 2, 0, false, Ok(replacement));
+        });
+        let plain = Communicator::forwarding(2, Default::default(), ForwardReason::Ended);
+        communicator::register(comm, Communicator { replacement, ..plain });
         communicator::find(comm).unwrap()
     }
 

@@ -182,21 +182,28 @@ pub fn create_context(
     forward: impl Fn() -> Status,
     made: impl Fn() -> RawContext,
 ) -> Status {
-    begin_context(device, || {
-        on_success(forward(), || process().contexts.created(process(), made(), device))
-    })
+    begin_context(
+        device,
+        || true,
+        || on_success(forward(), || process().contexts.created(process(), made(), device)),
+    )
 }
 
 pub fn retain_primary_context(device: Device, forward: impl Fn() -> Status) -> Status {
-    begin_context(device, forward)
+    begin_context(device, || device.has_primary_context() != Ok(true), forward)
 }
 
 /// The GPU's ledger is joined first, so that the process is never on the GPU unknown to other jobs.
-fn begin_context(device: Device, begin: impl Fn() -> Status) -> Status {
+fn begin_context(
+    device: Device,
+    is_new: impl FnOnce() -> bool,
+    begin: impl Fn() -> Status,
+) -> Status {
     share::gpu(device).inspect(|gpu| gpu.publish_presence(|it| it.is_home = 1));
     room::await_own_job(device);
     carefully(SealReason::OtherCall, || {
-        room::awaiting_context(device, || reclaiming(Some(device), || 0, &begin))
+        let begin = || reclaiming(Some(device), || 0, &begin);
+        if is_new() { room::awaiting_context(device, begin) } else { begin() }
     })
 }
 

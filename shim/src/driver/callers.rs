@@ -16,23 +16,36 @@ unsafe extern "C" {
 type FrameVisitor = unsafe extern "C" fn(*mut c_void, *mut c_void) -> c_int;
 
 pub fn is_called_by_nccl() -> bool {
-    Api::ncclGetVersion
-        .address()
-        .is_some_and(|nccl| is_called_by(|object| linker::holds(object, nccl)))
-}
-
-/// Whether it is PyTorch's, which answers a refusal by emptying its cache and asking again.
-pub fn is_called_by_caching_allocator() -> bool {
-    let is_its_library = |object: &libc::dl_phdr_info| {
-        // SAFETY: a loaded object's name is a C string.
-        let path =
-            (!object.dlpi_name.is_null()).then(|| unsafe { CStr::from_ptr(object.dlpi_name) });
-        path.is_some_and(|it| it.to_bytes().ends_with(b"/libc10_cuda.so"))
+    let holds_a_caller = |nccl| {
+        let callers = callers();
+        linker::find_object(|_, object| {
+            let holds = |address| linker::holds(object, address);
+            holds(nccl).then(|| callers.iter().copied().any(holds))
+        })
     };
-    std::env::var_os("PYTORCH_NO_CUDA_MEMORY_CACHING").is_none() && is_called_by(is_its_library)
+    Api::ncclGetVersion.address().and_then(holds_a_caller) == Some(true)
 }
 
-fn is_called_by(is_library: impl Fn(&libc::dl_phdr_info) -> bool) -> bool {
+/// Whether it is PyTorch's, which answers a refusal by emptying its cache and asking again. An allocator that is
+/// plugged into that, as vLLM's is, does not.
+pub fn is_called_by_caching_allocator() -> bool {
+    let is_pytorchs = |caller| {
+        linker::find_object(|_, object| {
+            // SAFETY: a loaded object's name is a C string.
+            let path =
+                (!object.dlpi_name.is_null()).then(|| unsafe { CStr::from_ptr(object.dlpi_name) });
+            let name = path?.to_bytes().rsplit(|&it| it == b'/').next()?;
+            (linker::holds(object, caller) && !name.starts_with(b"libcudart"))
+                .then(|| name == b"libc10_cuda.so")
+        })
+    };
+    let mut foreign = callers().into_iter().filter(|&it| !linker::is_our_code(it));
+    std::env::var_os("PYTORCH_NO_CUDA_MEMORY_CACHING").is_none()
+        && foreign.find_map(is_pytorchs) == Some(true)
+}
+
+/// From the innermost out.
+fn callers() -> Vec<Address> {
     unsafe extern "C" fn visit(frame: *mut c_void, callers: *mut c_void) -> c_int {
         const GO_ON: c_int = 0;
         const STOP: c_int = 4;
@@ -46,9 +59,5 @@ fn is_called_by(is_library: impl Fn(&libc::dl_phdr_info) -> bool) -> bool {
     let mut callers: Vec<Address> = Vec::with_capacity(MOST_FRAMES);
     // SAFETY: the list outlives the call, which only reads the stack.
     unsafe { _Unwind_Backtrace(visit, (&raw mut callers).cast()) };
-    let holds_a_caller = linker::find_object(|_, object| {
-        let holds = |address| linker::holds(object, address);
-        is_library(object).then(|| callers.iter().copied().any(holds))
-    });
-    holds_a_caller == Some(true)
+    callers
 }

@@ -8,8 +8,8 @@ use cudarc::driver::sys::CUgraphNodeType::*;
 use cudarc::driver::sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE;
 use cudarc::driver::sys::{CUDA_KERNEL_NODE_PARAMS_v2, CUDA_MEM_ALLOC_NODE_PARAMS};
 
-use super::raw::{self, Result, fetch};
-use super::{Device, ExecutableGraph, Function, Graph, Node, RawStream};
+use super::raw::{self, Error, Result, fetch};
+use super::{Api, Device, Event, ExecutableGraph, Function, Graph, Node, RawStream};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MemoryNode {
@@ -43,6 +43,14 @@ impl Graph {
     pub fn add_child(self, child: Self) -> Result<Node> {
         // SAFETY: the handles are valid, and it writes one handle.
         fetch(|node| unsafe { raw::cuGraphAddChildGraphNode(node, self, ptr::null(), 0, child) })
+    }
+
+    pub fn add_record(self, event: Event, after: &[Node]) -> Result<()> {
+        // SAFETY: it reads that many nodes, and writes one handle.
+        fetch(|node| unsafe {
+            raw::cuGraphAddEventRecordNode(node, self, after.as_ptr(), after.len(), event)
+        })
+        .map(|_: Node| ())
     }
 
     pub fn add_edge(self, from: Node, to: Node) -> Result<()> {
@@ -88,6 +96,50 @@ impl Graph {
             unsafe { raw::cuGraphGetEdges(self, from.as_mut_ptr(), to.as_mut_ptr(), &mut count) }?;
         }
         Ok(from.into_iter().zip(to).collect())
+    }
+}
+
+impl RawStream {
+    /// `None` unless it is being captured. A capture that has been invalidated is an error.
+    pub fn capture_id(self) -> Result<Option<u64>> {
+        const INVALIDATED: Error = Error { api: Api::cuStreamGetCaptureInfo_v2, status: 901 };
+        let (mut status, mut id) = (0, 0);
+        // SAFETY: it writes two integers.
+        unsafe {
+            raw::cuStreamGetCaptureInfo_v2(
+                self,
+                &mut status,
+                &mut id,
+                ptr::null_mut(),
+                ptr::null_mut(),
+                ptr::null_mut(),
+            )
+        }?;
+        [Ok(None), Ok(Some(id))].get(status as usize).copied().unwrap_or(Err(INVALIDATED))
+    }
+
+    /// Those that the next work of a stream in a capture will follow.
+    pub fn last_captured_nodes(self) -> Result<Vec<Node>> {
+        let (mut first, mut count) = (ptr::null(), 0);
+        // SAFETY: it writes a status and a list, which holds until the next call on the stream.
+        unsafe {
+            raw::cuStreamGetCaptureInfo_v2(
+                self,
+                &mut 0,
+                ptr::null_mut(),
+                ptr::null_mut(),
+                &mut first,
+                &mut count,
+            )?;
+            Ok((0..count).map(|it| *first.add(it)).collect())
+        }
+    }
+
+    /// In a capture, adds a node that waits for the event's latest record when the graph is launched.
+    pub fn wait_at_replay_for(self, event: Event) -> Result<()> {
+        const EXTERNAL: c_uint = 1;
+        // SAFETY: the handles are valid.
+        unsafe { raw::cuStreamWaitEvent(self, event, EXTERNAL) }
     }
 }
 

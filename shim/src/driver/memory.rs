@@ -16,13 +16,6 @@ pub struct IpcHandle(pub [u8; 64]);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Pointer(pub u64);
 
-/// Device memory. Making and freeing it may wait for the context to drain.
-#[derive(Debug)]
-pub struct DeviceMemory {
-    pub address: u64,
-    pub bytes: usize,
-}
-
 impl Pointer {
     pub fn allocate(bytes: usize) -> Result<Self> {
         // SAFETY: it writes one address.
@@ -124,17 +117,6 @@ impl Pool {
     pub fn trim(self) -> Result<()> {
         // SAFETY: the handle is valid.
         sparing_captures(|| unsafe { raw::cuMemPoolTrimTo(self, 0) })
-    }
-}
-
-impl DeviceMemory {
-    pub fn allocate(bytes: usize) -> Result<Self> {
-        let pointer = sparing_captures(|| Pointer::allocate(bytes))?;
-        Ok(Self { address: pointer.0, bytes })
-    }
-
-    pub fn free(&self) -> Result<()> {
-        sparing_captures(|| Pointer(self.address).free(None))
     }
 }
 

@@ -41,7 +41,7 @@ pub use handles::{
     RawStream, pin, sparing_captures, unpin,
 };
 pub use launch::{KernelCall, LaunchAttribute};
-pub use memory::{DeviceMemory, IpcHandle, Pointer, allocate_zeroed, device_address, is_managed};
+pub use memory::{IpcHandle, Pointer, allocate_zeroed, device_address, is_managed};
 pub use node_update::NodeUpdate;
 pub use raw::{
     DEINITIALIZED, Error, INVALID_VALUE, NOT_READY, OUT_OF_MEMORY, Result, SUCCESS, Status,
@@ -49,5 +49,5 @@ pub use raw::{
 };
 pub use rows::{CopyEnd, Cuboid, PITCH_ALIGNMENT, Rectangle, Rows};
 pub use virtual_memory::{
-    Backing, Block, BlockProperties, ForeignMapping, MemLocation, Reservation,
+    Backing, Block, BlockProperties, ForeignMapping, MappedBlock, MemLocation, Reservation,
 };

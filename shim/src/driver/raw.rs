@@ -208,6 +208,10 @@ functions! {
     fn cuGraphAddChildGraphNode(node: *mut Node, graph: Graph, after: *const Node, count: usize, child: Graph);
     fn cuGraphAddDependencies(graph: Graph, from: *const Node, to: *const Node, count: usize);
     fn cuStreamBeginCapture_v2(stream: RawStream, mode: c_uint);
+    fn cuStreamGetCaptureInfo_v2(
+        stream: RawStream, status: *mut c_uint, id: *mut u64, graph: *mut Graph, last: *mut *const Node, count: *mut usize,
+    );
+    fn cuGraphAddEventRecordNode(node: *mut Node, graph: Graph, after: *const Node, count: usize, event: Event);
     fn cuStreamEndCapture(stream: RawStream, graph: *mut Graph);
     fn cuGraphDestroyNode(node: Node);
     fn cuGraphKernelNodeGetParams_v2(node: Node, kernel: *mut CUDA_KERNEL_NODE_PARAMS_v2);

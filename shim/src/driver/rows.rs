@@ -3,7 +3,9 @@
 use std::ffi::c_uint;
 use std::ptr;
 
-use cudarc::driver::sys::CUmemorytype::{CU_MEMORYTYPE_DEVICE, CU_MEMORYTYPE_UNIFIED};
+use cudarc::driver::sys::CUmemorytype::{
+    CU_MEMORYTYPE_ARRAY, CU_MEMORYTYPE_DEVICE, CU_MEMORYTYPE_UNIFIED,
+};
 use cudarc::driver::sys::{CUDA_MEMCPY2D, CUDA_MEMCPY3D};
 
 use super::RawStream;
@@ -38,6 +40,12 @@ pub struct CopyEnd<const AROUND: usize> {
 }
 
 impl<const DIMENSIONS: usize, const AROUND: usize> Rows<DIMENSIONS, AROUND> {
+    pub fn may_involve_host(&self) -> bool {
+        self.ends.iter().any(|it| {
+            ![CU_MEMORYTYPE_DEVICE, CU_MEMORYTYPE_ARRAY].map(|it| it as c_uint).contains(&it.kind)
+        })
+    }
+
     /// Leaves it to the driver to find where those ends lie. `None` if that changes nothing.
     pub fn unified_at(mut self, is_wanted: impl Fn(u64) -> bool) -> Option<Self> {
         let mut has_changed = false;

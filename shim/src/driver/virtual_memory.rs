@@ -223,6 +223,29 @@ impl Drop for Reservation {
     }
 }
 
+/// A block at addresses of its own. Unlike a free, dropping it waits for nothing, so nothing may be using it.
+pub struct MappedBlock {
+    addresses: Reservation,
+    pub block: Block,
+}
+
+impl MappedBlock {
+    pub fn create(device: Device, least_bytes: u64) -> Result<Self> {
+        let backing = Backing::on(device);
+        let bytes = least_bytes.next_multiple_of(backing.granularity()?);
+        Self::open(Block::create(&backing, bytes)?, device)
+    }
+
+    pub fn open(block: Block, user: Device) -> Result<Self> {
+        let mut addresses = Reservation::new(block.bytes, 0)?;
+        addresses.map(addresses.range.start, &block, &[user]).map(|()| Self { addresses, block })
+    }
+
+    pub fn address(&self) -> u64 {
+        self.addresses.range.start
+    }
+}
+
 /// A mapping that the program has made, with the access that it has given.
 pub struct ForeignMapping {
     range: Range<u64>,

@@ -90,7 +90,10 @@ impl PlacementRequest {
             Managed => false,
             Ordered { is_plain, .. } => is_plain,
             Physical(properties) => {
-                self.bytes.is_multiple_of(GRANULE) && Backing::on(home).can_stand_for(&properties)
+                // The driver must never be given a handle of ours.
+                process().mode.sees_all_work()
+                    && self.bytes.is_multiple_of(GRANULE)
+                    && Backing::on(home).can_stand_for(&properties)
             }
         };
         (is_ordinary && self.bytes > SHADOW_BYTES && !is_called_by_nccl()).then_some(gpu)

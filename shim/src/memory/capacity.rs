@@ -53,10 +53,11 @@ impl Topology {
     }
 }
 
-/// What the GPU has free beyond its headroom, in whole granules. `context` is on it.
+/// What the GPU has free beyond its headroom and what is kept for others, in whole granules. `context` is on it.
 pub fn spare_on(device: Device, context: RawContext) -> u64 {
     let headroom = process().peers.topology(device).map_or(u64::MAX, Topology::headroom);
-    whole(context.free_memory().unwrap_or(0).saturating_sub(headroom))
+    let kept = headroom.saturating_add(job().map_or(0, |job| job.kept_for_others(device)));
+    whole(context.free_memory().unwrap_or(0).saturating_sub(kept))
 }
 
 /// A context in which to ask how much `device` has free for memory of `home`'s.

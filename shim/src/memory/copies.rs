@@ -44,7 +44,9 @@ impl RetryEnd {
         let known = Allocation::holding(ours.as_ref().map_or(at, |it| it.shadow.0)).ok()?;
         let is_placed = touches_placed(at, bytes);
         let fits = match (&ours, &known) {
-            (None, Some(_)) if is_placed => is_mapped_throughout(at, bytes),
+            (None, Some(known)) if known.owner == RawContext::NONE => {
+                is_mapped_throughout(at, bytes)
+            }
             (None, Some(known)) => bytes <= known.range.end - at,
             _ => true,
         };
@@ -84,7 +86,8 @@ pub fn copy_again(transfer: &Transfer) -> Status {
     match ends.iter().any(is_placed).then(|| ends.map(|it| RetryEnd::of(it, bytes))) {
         Some([Some(to), Some(from)]) => {
             let queue = || copy_by_chunks(&to, &from, bytes, transfer.stream);
-            retry(queue, transfer.stream, transfer.is_blocking)
+            let involves_host = to.context.is_none() || from.context.is_none();
+            retry(queue, transfer.stream, transfer.is_blocking && involves_host)
         }
         _ => INVALID_VALUE,
     }
@@ -134,6 +137,7 @@ pub fn copy_rows_again<const DIMENSIONS: usize, const AROUND: usize>(
         let is_mapped = |it: Allocation| it.device.is_some() && it.owner == RawContext::NONE;
         physical::is_in_use() && Allocation::holding(at).ok().flatten().is_some_and(is_mapped)
     };
+    let is_blocking = is_blocking && rows.may_involve_host();
     match rows.unified_at(|address| touches_placed(address, 1) || may_lead_there(address)) {
         // SAFETY: it is the copy that the program has asked for.
         Some(rows) => retry(|| unsafe { rows.queue(stream) }, stream, is_blocking),
@@ -141,6 +145,7 @@ pub fn copy_rows_again<const DIMENSIONS: usize, const AROUND: usize>(
     }
 }
 
+/// No copy within devices waits, whichever its form.
 fn retry(
     queue: impl FnOnce() -> driver::Result<()>,
     stream: RawStream,

@@ -15,6 +15,8 @@ pub trait JobSharing: Sync {
     fn refund(&self, device: Device, bytes: u64);
     /// Joins the GPU's ledger the first time.
     fn entry(&self, device: Device) -> Option<&'static LedgerEntry>;
+    /// What processes that are resuming may have yet to take of it, and what the job's sleeping ones will need.
+    fn kept_for_others(&self, device: Device) -> u64;
     /// Whether the program has a context there in another process of the job. It joins no ledger.
     fn is_siblings_home(&self, device: Device) -> bool;
     /// The job's terms as they stand.

@@ -77,10 +77,8 @@ impl Heap {
                 && let Some(index) = choose(&chunks, lacking, |chunk| chunk.bytes)
             {
                 let chunk = chunks.remove(index);
-                let Some(target) = migration.first_with_room(&mut rooms, chunk.bytes) else {
-                    break;
-                };
-                migration.copy(chunk, target)?;
+                let target = migration.first_with_room(&mut rooms, chunk.bytes);
+                target.map(|it| migration.copy(chunk, it)).transpose()?;
             }
             Ok(())
         })

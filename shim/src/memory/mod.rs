@@ -38,10 +38,11 @@ pub use job::JobSharing;
 pub use pending_frees::{has_pending_frees, reap_frees};
 
 use crate::driver::{Device, RawContext};
-use crate::state::{part, process};
+use crate::state::{Tier, part, process};
 use crate::sync::{Mutex, poll_for, rank};
 use crate::tuning::memory::EXIT_TIMEOUT;
 use heap::Heap;
+use region::Chunk;
 
 /// The part of the process that owns placed memory.
 #[derive(Default)]
@@ -101,6 +102,14 @@ fn change<T>(change: impl FnOnce(&mut Heap) -> T) -> T {
         placed().is_homing.get_or_init(homing::start);
     }
     result
+}
+
+/// What counts against the job's limit on the GPU, and lies elsewhere.
+pub fn counted_but_elsewhere(device: Device) -> u64 {
+    let heap = placed().heap.lock();
+    let own = heap.regions().filter(|it| it.home == device).flat_map(|it| &it.chunks);
+    let is_counted = |chunk: &&Chunk| [Tier::Gpu(device), Tier::Host].contains(&chunk.belongs);
+    own.filter(is_counted).filter(|it| it.memory.tier != Tier::Gpu(device)).map(Chunk::bytes).sum()
 }
 
 /// The memory around the address stays where it lies until it is freed.

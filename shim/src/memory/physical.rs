@@ -101,6 +101,10 @@ pub fn map(range: &Range<u64>, offset: u64, handle: u64, flags: u64) -> Option<S
         if status == SUCCESS {
             heap.program_mappings.insert(range.start, (range.end, handle));
             heap.change_block(handle, |block| block.mappings.push(range.clone()));
+            // No driver is known to accept either, and a move would map with neither.
+            if (offset, flags) != (0, 0) {
+                heap.pin(handle);
+            }
         }
         Some(status)
     })

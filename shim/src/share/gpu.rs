@@ -45,8 +45,8 @@ pub struct SharedGpu {
     pub(super) presence: Mutex<Presence>,
     /// The driver is locked, or soon will be. It guards no data.
     pub(super) is_off: AtomicBool,
-    /// One more than a count of wakes at which no process was resuming, or 0. It guards no data.
-    pub(super) no_arrivals_at: AtomicU64,
+    /// One more than a count of wakes at which no process was resuming and no sibling asleep, or 0. It guards no data.
+    pub(super) none_absent_at: AtomicU64,
     pub(super) turns: Turns,
     /// Made when the process first counts memory on the GPU.
     quota: OnceCell<Mutex<MemoryQuota>>,
@@ -110,7 +110,7 @@ impl SharedGpu {
             name: Mutex::new(name),
             presence: Mutex::default(),
             is_off: false.into(),
-            no_arrivals_at: 0.into(),
+            none_absent_at: 0.into(),
             turns,
             quota: OnceCell::new(),
             terms,

@@ -38,18 +38,30 @@ impl SharedGpu {
         Occupants::read(&self.entry)
     }
 
-    /// One that resumes wakes all the others before it looks at the room for the last time.
+    /// What running processes that are resuming may have yet to take.
     #[inline]
-    pub fn may_have_arrivals(&self) -> bool {
-        u64::from(self.entry.wake_count()) + 1 != self.no_arrivals_at.load(Relaxed)
+    pub fn arriving(&self) -> u64 {
+        self.ask_of_absent(Occupants::arriving_now)
     }
 
-    /// What processes that are resuming may have yet to take.
-    pub fn arriving(&self) -> u64 {
-        let heard = self.entry.wake_count();
-        let arriving = self.occupants().map_or(0, |it| it.arriving());
-        self.no_arrivals_at.store(if arriving == 0 { u64::from(heard) + 1 } else { 0 }, Relaxed);
-        arriving
+    /// For a question whose answer is 0 while every process is on the GPU. One that leaves or resumes wakes all
+    /// the others first, so the ledger is read only after a wake.
+    #[inline]
+    pub fn ask_of_absent(&self, question: fn(&Occupants) -> u64) -> u64 {
+        let heard = u64::from(self.entry.wake_count()) + 1;
+        if heard == self.none_absent_at.load(Relaxed) {
+            0
+        } else {
+            self.ask_ledger(heard, question)
+        }
+    }
+
+    #[cold]
+    fn ask_ledger(&self, heard: u64, question: fn(&Occupants) -> u64) -> u64 {
+        let Some(occupants) = self.occupants() else { return 0 };
+        let is_none_absent = occupants.arriving() == 0 && occupants.needed_by_siblings() == 0;
+        self.none_absent_at.store(if is_none_absent { heard } else { 0 }, Relaxed);
+        question(&occupants)
     }
 
     /// The other jobs on the GPU, and with `asks_nvml` the processes outside its ledger.

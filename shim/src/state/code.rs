@@ -167,13 +167,11 @@ impl LoadedCode {
         self.tables.lock().functions.get(&function).cloned()
     }
 
-    /// The one `CUkernel` that an unknown function may have come from, since that is what a graph's node gives for
-    /// one. Only [`KernelHandle::function`] can tell for sure.
-    pub fn likely_kernel_of(&self, function: Function) -> Option<Function> {
-        let (name, tables) = (function.name().ok()?, self.tables.lock());
+    /// The `CUkernel`s that an unknown function may have come from.
+    pub fn kernels_named_like(&self, function: Function) -> Vec<Function> {
+        let (name, tables) = (function.name().unwrap_or_default(), self.tables.lock());
         let is_alike = |it: &&KernelHandle| it.context.is_none() && *it.kernel.name == *name;
-        let mut alike = tables.functions.values().filter(is_alike).map(|it| it.handle);
-        alike.next().filter(|_| alike.next().is_none())
+        tables.functions.values().filter(is_alike).map(|it| it.handle).collect()
     }
 
     /// The `CUfunction` in the current context, for either kind of handle that has been launched there.

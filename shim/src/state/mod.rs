@@ -30,6 +30,7 @@ pub mod native_kernels;
 mod op;
 mod parts;
 mod peers;
+pub mod pinned;
 mod process;
 mod queueing;
 mod safepoint;

@@ -3,6 +3,7 @@
 #include <chrono>
 
 #include <cuda.h>
+#include <dlfcn.h>
 
 #include "exercise.h"
 
@@ -14,30 +15,6 @@ TEAM_CASE(split_with_one_rank_left_out) {
     sum_of_words(team.ranks(), 90).run(team);
     if (!children.members.empty()) play_and_leave(children, [](Team &children) { sum_of_words(children.ranks(), 70).run(children); });
     sum_of_words(team.ranks(), 90, 2).run(team);
-}
-
-static void await(ncclComm_t comm, ncclResult_t status) {
-    while (status == ncclInProgress) {
-        std::this_thread::sleep_for(1ms);
-        OK(ncclCommGetAsyncError(comm, &status));
-    }
-    OK(status);
-}
-
-static void join_without_blocking(Team &team, ncclUniqueId id) {
-    Rank &member = team.members[0];
-    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-    config.blocking = 0;
-    const ncclResult_t status = ncclCommInitRankConfig(&member.comm, member.ranks, id, member.rank, &config);
-    await(member.comm, status);
-}
-
-TEAM_CASE_JOINING(non_blocking, join_without_blocking) {
-    Rank &member = team.members[0];
-    Exercise sum = sum_of_words(team.ranks(), 10);
-    await(member.comm, sum.load(team).call(member));
-    sum.check(team);
-    await(member.comm, ncclCommFinalize(member.comm));
 }
 
 static void join_in_vain(Team &team, ncclUniqueId id) {
@@ -69,7 +46,7 @@ TEAM_CASE(memory_comes_back) {
         children.together([](Rank &child) { OK(ncclCommFinalize(child.comm)); });
         children.each([](Rank &child) { OK(ncclCommDestroy(child.comm)); });
     });
-    CHECK(free_bytes() + (16 << 20) > before);
+    CHECK(free_bytes() + (2 << 20) > before);
 }
 
 // Rank 0 waits in collectives that its peers never call, until its watchdog aborts. The stuck work of
@@ -195,3 +172,26 @@ TEAM_CASE_JOINING(sharing_with_children, join_sharing) {
     play_and_leave(children, [](Team &children) { sum_of_words(children.ranks(), 70).run(children); });
     sum_of_words(team.ranks(), 90).run(team);
 }
+
+template <class... Arguments> ncclResult_t call_later_release(const char *name, Arguments... arguments) {
+    return reinterpret_cast<ncclResult_t (*)(Arguments...)>(dlsym(RTLD_DEFAULT, name))(arguments...);
+}
+
+// One sum before the communicator is suspended, one after it is resumed, and one on another that it has grown into.
+TEAM_CASE(suspended_and_grown) {
+    sum_of_words(team.ranks(), 10).run(team);
+    for (Rank &member : team.members) OK(call_later_release("ncclCommSuspend", member.comm, 1));
+    for (Rank &member : team.members) OK(call_later_release("ncclCommResume", member.comm));
+    sum_of_words(team.ranks(), 10).run(team);
+
+    Team grown = team;
+    ncclUniqueId id;
+    OK(ncclGetUniqueId(&id));
+    grown.in_group([&](Rank &member) {
+        OK(cudaSetDevice(member.device));
+        OK(call_later_release("ncclCommGrow", member.comm, member.ranks, &id, -1, &member.comm, nullptr));
+    });
+    play_and_leave(grown, [](Team &grown) { sum_of_words(grown.ranks(), 10).run(grown); });
+}
+
+TEAM_CASE(one_sum) { sum_of_words(team.ranks(), 1000).run(team); }

@@ -128,7 +128,7 @@ template <class T> T sample(unsigned word) {
 template <class T> T combine(ncclRedOp_t operation, T a, T b) {
     using Wide = std::conditional_t<std::is_integral_v<T>, uint64_t, double>;
     using Ordered = std::conditional_t<std::is_integral_v<T>, T, double>;
-    if (operation == ncclSum) return T(Wide(a) + Wide(b));
+    if (operation == ncclSum || operation == ncclAvg) return T(Wide(a) + Wide(b));
     if (operation == ncclProd) return T(Wide(a) * Wide(b));
     return (Ordered(a) < Ordered(b)) == (operation == ncclMin) ? a : b;
 }
@@ -144,6 +144,7 @@ template <class T> Exercise allreduce(int ranks, size_t count, ncclDataType_t ty
         const std::vector<T> next = values(rank);
         for (size_t i = 0; i < count; i++) wanted[i] = combine(operation, wanted[i], next[i]);
     }
+    for (size_t i = 0; operation == ncclAvg && i < count; i++) wanted[i] = wanted[i] / T(ranks);
     return {false, type, operation, sizeof(T), count, [=](int rank) { return bytes_of(values(rank)); }, bytes_of(wanted), {}};
 }
 

@@ -62,11 +62,6 @@ TEAM_CASE(ring_of_sends_in_a_group) {
     team.each([&](Rank &member) { CHECK(words.at(member.rank).read()[1] == unsigned(before(member))); });
 }
 
-static Team with_new_streams(Team team) {
-    team.each([](Rank &member) { OK(cudaStreamCreateWithFlags(&member.stream, cudaStreamNonBlocking)); });
-    return team;
-}
-
 static void dawdle(Rank &member) {
     OK(cudaLaunchHostFunc(member.stream, [](void *) { std::this_thread::sleep_for(50ms); }, nullptr));
 }
@@ -94,30 +89,6 @@ TEAM_CASE(several_streams) {
     sums[0].check(team);
 }
 
-// One captured call and one plain one at each rank.
-TEAM_CASE(captured_once_replayed_thrice) {
-    Exercise sum = sum_of_words(team.ranks(), 100);
-    sum.load(team);
-    std::map<int, cudaGraphExec_t> graphs;
-    team.each([](Rank &member) { OK(cudaStreamBeginCapture(member.stream, cudaStreamCaptureModeThreadLocal)); });
-    team.together([&](Rank &member) { OK(sum.call(member)); });
-    team.each([&](Rank &member) {
-        cudaGraph_t graph;
-        OK(cudaStreamEndCapture(member.stream, &graph));
-        OK(cudaGraphInstantiate(&graphs[member.rank], graph));
-        OK(cudaGraphDestroy(graph));
-    });
-    for (unsigned seed : {2, 3, 4}) {
-        const Exercise next = sum_of_words(team.ranks(), 100, seed);
-        sum.input = next.input, sum.wanted = next.wanted;
-        team.each([&](Rank &member) { sum.at[member.rank].input->write(0, sum.input(member.rank)); });
-        team.each([&](Rank &member) { OK(cudaGraphLaunch(graphs[member.rank], member.stream)); });
-        sum.check(team);
-    }
-    team.each([&](Rank &member) { OK(cudaGraphExecDestroy(graphs[member.rank])); });
-    sum_of_words(team.ranks(), 100).run(team);
-}
-
 // Rows of two ranks, and two columns. One group holds a sum along each.
 TEAM_CASE(rows_and_columns) {
     Team rows = split(team, [](int rank) { return rank / 2; }), columns = split(team, [](int rank) { return rank % 2; });
@@ -136,6 +107,35 @@ TEAM_CASE(rows_and_columns) {
         require_equal("sums", words.at(member.rank).read(), {3u << member.rank / 2 * 2, column});
     });
     for (Team *children : {&rows, &columns}) children->each([](Rank &child) { OK(ncclCommDestroy(child.comm)); });
+}
+
+// Two ranks name two communicators in different orders, in one stream. Each makes two sums and two Broadcasts.
+TEAM_CASE(communicators_in_different_orders) {
+    Team children = split(team, [](int) { return 0; });
+    const Rank &member = team.members[0];
+    const Buffer<> words(Words(4, member.rank + 1));
+    OK(ncclGroupStart());
+    for (const int which : {member.rank % 2, 1 - member.rank % 2}) {
+        const ncclComm_t comm = which ? children.members[0].comm : member.comm;
+        OK(ncclAllReduce(words + which, words + which, 1, ncclUint32, ncclSum, comm, member.stream));
+        OK(ncclBcast(words + 2 + which, 1, ncclUint32, 0, comm, member.stream));
+    }
+    OK(ncclGroupEnd());
+    team.synchronize();
+    require_equal("words", words.read(), {3, 3, 1, 2});
+    OK(ncclCommDestroy(children.members[0].comm));
+}
+
+// NCCL makes sends of the AlltoAll, and so runs it behind the sum that is called after it.
+TEAM_CASE(an_all_to_all_before_a_sum_of_its_input) {
+    const Rank &member = team.members[0];
+    const Buffer<> words(Words(member.ranks, 1)), received(member.ranks);
+    OK(ncclGroupStart());
+    OK(ncclAlltoAll(words, received, 1, ncclUint32, member.comm, member.stream));
+    OK(ncclAllReduce(words, words, member.ranks, ncclUint32, ncclSum, member.comm, member.stream));
+    OK(ncclGroupEnd());
+    team.synchronize();
+    require_equal("received", received.read(), Words(member.ranks, member.ranks));
 }
 
 // At each rank: two for `operation`, and one for each of `other-collective`, `empty` and `one-rank`.

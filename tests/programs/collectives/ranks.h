@@ -62,6 +62,11 @@ struct Team {
 
 inline std::string variable(const char *name, const char *otherwise) { return getenv(name) ? getenv(name) : otherwise; }
 
+inline Team with_new_streams(Team team) {
+    team.each([](Rank &member) { OK(cudaStreamCreateWithFlags(&member.stream, cudaStreamNonBlocking)); });
+    return team;
+}
+
 // Where there are too few GPUs, ranks share them.
 inline Team team_of(int first, int count, int ranks) {
     int devices;
@@ -70,8 +75,7 @@ inline Team team_of(int first, int count, int ranks) {
     for (int rank = first; rank < std::min(ranks, first + count); rank++) {
         team.members.push_back({rank, ranks, nullptr, nullptr, rank % devices});
     }
-    team.each([](Rank &member) { OK(cudaStreamCreateWithFlags(&member.stream, cudaStreamNonBlocking)); });
-    return team;
+    return with_new_streams(team);
 }
 
 using Play = std::function<void(Team &)>;

@@ -1,7 +1,7 @@
-// Built as libc10_cuda.so, so that a call made through it has PyTorch's allocator among its callers.
+// Built as libc10_cuda.so, so that a call made through it seems to be PyTorch's allocator's.
 
-int call_through(int (*function)(void *), void *argument) {
+int call_through(int (*function)(long, long, long, long), long first, long second, long third, long fourth) {
     // A tail call would take this frame off the stack.
-    volatile int status = function(argument);
+    volatile int status = function(first, second, third, fourth);
     return status;
 }

@@ -17,6 +17,7 @@ struct Segment {
     CUdeviceptr start = 0;
     size_t bytes = 0;
     std::vector<CUmemGenericAllocationHandle> pages;
+    decltype(&cuMemCreate) create = cuMemCreate;
 
     // It creates every page before it maps any, and holds nothing after a failure.
     CUresult grow_to(size_t least) {
@@ -26,7 +27,7 @@ struct Segment {
         CUresult result = cuMemAddressReserve(&start, bytes, 0, 0, 0);
         if (result) return result;
         for (CUmemGenericAllocationHandle page; !result && pages.size() < bytes / PAGE;) {
-            if (!(result = cuMemCreate(&page, PAGE, &properties, 0))) pages.push_back(page);
+            if (!(result = create(&page, PAGE, &properties, 0))) pages.push_back(page);
         }
         size_t mapped = 0;
         while (!result && mapped < bytes) {

@@ -34,9 +34,21 @@ template <class T = size_t> static T next(Line &line) {
 
 static string status(int code) { return code == 0 ? "ok" : (cudaGetLastError(), "error " + to_string(code)); }
 
-template <class Call> static void as_caching_allocator(Call &call) {
-    const auto through = (int (*)(int (*)(void *), void *))dlsym(dlopen(getenv("TEST_ALLOCATOR"), RTLD_NOW), "call_through");
-    through([](void *call) { return (*static_cast<Call *>(call))(), 0; }, &call);
+template <class Function, class... Arguments> static int as_caching_allocator(Function *function, Arguments... arguments) {
+    const auto through = (int (*)(Function *, ...))dlsym(dlopen(getenv("TEST_ALLOCATOR"), RTLD_NOW), "call_through");
+    return through(function, arguments...);
+}
+
+// As PyTorch creates a page, and as an allocator does that is plugged into it.
+template <auto create> static CUresult create_from_cache(CUmemGenericAllocationHandle *page, size_t bytes,
+                                                         const CUmemAllocationProp *properties, unsigned long long flags) {
+    return CUresult(as_caching_allocator(create, page, bytes, properties, flags));
+}
+
+static CUresult create_in_plugin(CUmemGenericAllocationHandle *page, size_t bytes, const CUmemAllocationProp *properties,
+                                 unsigned long long flags) {
+    const volatile CUresult result = cuMemCreate(page, bytes, properties, flags);
+    return result;
 }
 
 static cudaMemPool_t new_pool(size_t most_bytes) {
@@ -52,10 +64,12 @@ static int allocate_in_own_pool(void **memory, size_t bytes, size_t most_bytes) 
     return cudaMallocFromPoolAsync(memory, bytes, most_bytes ? new_pool(most_bytes) : plain, stream);
 }
 
-static int map_segment(const string &name, void **memory, size_t bytes, bool keeps_handles) {
+static int map_segment(const string &name, void **memory, size_t bytes, const string &allocator) {
     Segment segment;
+    if (allocator == "cached-mapped") segment.create = create_from_cache<cuMemCreate>;
+    if (allocator == "plugged-mapped") segment.create = create_from_cache<create_in_plugin>;
     if (const int code = segment.grow_to(bytes)) return code;
-    if (!keeps_handles) segment.release_handles();
+    if (allocator == "mapped-and-released") segment.release_handles();
     *memory = (segments[name] = segment).pointer();
     return 0;
 }
@@ -83,16 +97,15 @@ static string allocate_by(const string &allocator, const string &name, size_t by
     int code;
     auto allocate = [&] {
         const auto has = [&](const char *word) { return allocator.find(word) != string::npos; };
-        code = has("mapped")            ? map_segment(name, &memory, bytes, !has("released"))
+        code = has("mapped")            ? map_segment(name, &memory, bytes, allocator)
                : has("pooled")          ? allocate_in_own_pool(&memory, bytes, has("32") ? 32 * MiB : 0)
+               : allocator == "cached"  ? as_caching_allocator<cudaError_t(void **, size_t)>(cudaMalloc, &memory, bytes)
                : allocator == "async"   ? cudaMallocAsync(&memory, bytes, stream)
                : allocator == "managed" ? cudaMallocManaged(&memory, bytes)
                : allocator == "pitched" ? cudaMallocPitch(&memory, &pitch, 1000, bytes / 1024)
                                         : cudaMalloc(&memory, bytes);
     };
-    allocator == "cancelled" ? with_cancellation_pending(allocate)
-    : allocator.find("cached") == 0 ? as_caching_allocator(allocate)
-                                    : allocate();
+    allocator == "cancelled" ? with_cancellation_pending(allocate) : allocate();
     if (code != 0) return status(code);
     allocations[name].stream = stream;
     allocations[name].adopt(memory, pitch ? pitch * (bytes / 1024) : bytes, ++serial);
@@ -154,7 +167,7 @@ static string digest(const Shadowed &memory) {
 
 static string obey(const string &verb, const string &name, Line &line) {
     for (const char *allocator : {"plain", "pitched", "async", "managed", "cancelled", "cached", "mapped",
-                                  "mapped-and-released", "cached-mapped", "pooled", "pooled-within-32"}) {
+                                  "mapped-and-released", "cached-mapped", "plugged-mapped", "pooled", "pooled-within-32"}) {
         if (verb == allocator) return allocate_by(verb, name, next(line));
     }
     if (verb == "open") return open_handle(name, line);

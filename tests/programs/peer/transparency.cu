@@ -156,6 +156,22 @@ CASE(memory_that_the_program_maps_itself, by_default()) {
     segment.free(segment.bytes);
 }
 
+// The copy's source spans the first two pages, which fit, and its target is the last two.
+CASE(a_copy_between_the_programs_mappings_waits_for_nothing, by_default()) {
+    Segment segment;
+    OK(cudaFree(nullptr));
+    OK(segment.grow_to(LARGE));
+    Shadowed memory;
+    memory.adopt(segment.pointer(), segment.bytes, 1);
+    static volatile bool is_released;
+    OK(cudaLaunchHostFunc(nullptr, [](void *) { while (!is_released) usleep(100); }, nullptr));
+    const size_t words = 2 * Segment::PAGE / sizeof(unsigned);
+    OK(cuMemcpyDtoD(segment.start + segment.bytes - 2 * Segment::PAGE, segment.start, 2 * Segment::PAGE));
+    is_released = true;
+    std::copy_n(memory.shadow.begin(), words, memory.shadow.end() - words);
+    memory.check();
+}
+
 CASE(misuse_gets_the_drivers_errors, by_default()) {
     Shadowed large = allocate(LARGE), small = allocate(1024), beside = allocate(1024);
     char *end = reinterpret_cast<char *>(large.device) + LARGE, bytes[2048] = {};

@@ -114,6 +114,25 @@ CASE(updates_of_a_split_graph_take_effect_at_its_next_launch, split(2 + 2 + 1 + 
     verify("updated", one.read(), wanted);
 }
 
+CASE(a_launch_follows_one_in_another_gpus_default_stream, in_pieces().at_least("launches.split", 1)) {
+    const cudaStream_t stream = new_stream();
+    const Buffer<> from(noise(COUNT)), to(COUNT);
+    const cudaGraphExec_t executable = instantiated(captured(stream, [&] { reflect<<<BLOCKS, THREADS, 0, stream>>>(to, from, 1); }));
+    OK(cudaGraphLaunch(executable, stream));
+    OK(cudaStreamSynchronize(stream));
+    static volatile bool is_released;
+    OK(cudaSetDevice(GPUS - 1));
+    OK(cudaLaunchHostFunc(nullptr, [](void *) { while (!is_released) usleep(100); }, nullptr));
+    OK(cudaGraphLaunch(executable, nullptr));
+    OK(cudaSetDevice(0));
+    OK(cudaGraphLaunch(executable, stream));
+    usleep(100000);
+    RETURNS(cudaErrorNotReady, cudaStreamQuery(stream));
+    is_released = true;
+    OK(cudaStreamSynchronize(stream));
+    verify("replayed", to.read(), reflected(noise(COUNT), 1));
+}
+
 CASE(a_graph_with_an_event_goes_whole, whole("graph")) {
     const cudaStream_t stream = new_stream();
     const Buffer<> from(noise(COUNT)), to(COUNT);

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use warpshim_tests::{Run, command};
+use warpshim_tests::{Machine, Run, command};
 
-use super::{Collectives, case, expect, tally};
+use super::{Collectives, case, expect, program, tally};
 
 /// On two nodes. The costs are large enough to drown the noise of a loaded host.
 fn sweep(ranks: u32, slowdown: &str, cost_of_nccls_own: &str) -> Run {
@@ -43,4 +43,21 @@ fn ranks_that_measure_differently_choose_alike_at_every_size_and_save_one_profil
         "--profile",
     ]);
     assert!(plan.arg(&profile).succeeds().stdout.to_lowercase().contains("allgather"));
+}
+
+#[test]
+fn inside_a_node_direct_wins_and_later_runs_take_that_from_the_cache_unless_a_rank_lacks_it() {
+    let (machine, scratch) = (Machine::new(&["--gpus", "2"]), tempfile::tempdir().unwrap());
+    // With one slot, a duplicate would show as a warning.
+    let run =
+        machine.run(program("communicators.cpp")).arg("one_sum").env("SOFTGPU_NCCL_SLOTS", "1");
+    let run = run.collectives("auto").cache_in(scratch.path()).env("WARPSHIM_LOG", "debug");
+    let trials = |run: &Run| {
+        let outcome = run.clone().env("SOFTGPU_NCCL_COLLECTIVE_COST", "100000").succeeds();
+        assert_eq!(tally(&outcome), [("direct", 2)].into());
+        outcome.stderr.matches("by NCCL").count()
+    };
+    assert!(trials(&run) > 0);
+    assert_eq!(trials(&run), 0);
+    assert!(trials(&run.env("TEST_RANK_0", "WARPSHIM_CACHE=off")) > 0);
 }

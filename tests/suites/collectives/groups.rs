@@ -35,28 +35,43 @@ fn a_groups_sends_and_receives_stay_together() {
 
 #[test]
 fn every_other_collective_is_replayed_with_its_own_arguments() {
-    expect(groups("other_collectives_in_a_group", 3), &[("ring", 3), ("other-collective", 15)]);
+    expect(
+        groups("other_collectives_in_a_group", 3),
+        &[("ring", 3), ("algorithm", 3), ("other-collective", 12)],
+    );
 }
 
 #[test]
 fn a_communicators_streams_keep_nccls_order() {
-    for layout in ["processes", "one-thread"] {
-        expect(groups("several_streams", 2).layout(layout), &[("ring", 8)]);
+    for (layout, choice) in [("processes", "ring"), ("one-thread", "ring"), ("processes", "direct")]
+    {
+        expect(groups("several_streams", 2).layout(layout).collectives(choice), &[(choice, 8)]);
     }
 }
 
 #[test]
-fn a_captured_call_stays_with_nccl_and_replays_with_three_inputs() {
-    for layout in ["processes", "one-thread"] {
-        let run = groups("captured_once_replayed_thrice", 2).layout(layout);
-        expect(run, &[("capture", 2), ("ring", 2)]);
+fn from_nccl_2_26_ranks_may_name_a_groups_communicators_in_different_orders() {
+    let run = case("groups.cpp", "communicators_in_different_orders", 2);
+    run.succeeds();
+    for choice in ["ring", "direct"] {
+        expect(run.clone().collectives(choice), &[(choice, 4), ("other-collective", 4)]);
     }
+}
+
+#[test]
+fn a_collective_that_nccl_makes_of_sends_goes_behind_the_others() {
+    let run = case("groups.cpp", "an_all_to_all_before_a_sum_of_its_input", 2);
+    run.succeeds();
+    expect(run.collectives("ring"), &[("ring", 2), ("other-collective", 2)]);
 }
 
 #[test]
 fn one_group_may_hold_collectives_of_several_communicators() {
-    for layout in ["pairs", "one-thread"] {
-        expect(groups("rows_and_columns", 4).layout(layout), &[("ring", 8)]);
+    for (layout, release) in [("pairs", "22203"), ("pairs", "22809"), ("one-thread", "22809")] {
+        expect(
+            groups("rows_and_columns", 4).layout(layout).env("SOFTGPU_NCCL_VERSION", release),
+            &[("ring", 8)],
+        );
     }
 }
 

@@ -1,9 +1,12 @@
-//! Plain NCCL programs, whose Allgathers and Allreduces run as schedules.
+//! Plain NCCL programs, whose collectives are replaced.
 
 mod auto;
 mod communicators;
+mod direct;
+mod graphs;
 mod groups;
 mod neighbours;
+mod non_blocking;
 mod nvidia;
 mod results;
 
@@ -11,6 +14,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use warpshim_tests::{Outcome, Program, Run};
+
+const LAYOUTS: [&str; 4] = ["processes", "one-thread", "pairs", "threads"];
 
 /// One of those in `tests/programs/collectives`.
 fn program(source: &str) -> PathBuf {

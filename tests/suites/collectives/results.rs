@@ -2,10 +2,8 @@
 
 use warpshim_tests::{Run, Schedule};
 
-use super::{Collectives, case, expect};
+use super::{Collectives, LAYOUTS, case, expect};
 use crate::trace::{in_topic, traced};
-
-const LAYOUTS: [&str; 4] = ["processes", "one-thread", "pairs", "threads"];
 
 fn results(name: &str, ranks: u32) -> Run {
     case("results.cu", name, ranks)
@@ -86,16 +84,33 @@ fn rounded_sums_in_the_programs_own_mappings_have_the_same_bits_on_every_rank() 
 }
 
 #[test]
+fn rounded_sums_of_the_direct_kernel_have_the_same_bits_on_every_rank() {
+    let run = results("same_bits_in_own_mappings", 5).layout("one-thread");
+    expect(run.collectives("direct"), &[("direct", 5 * 3), ("other-collective", 5 * 3)]);
+}
+
+#[test]
+fn another_stream_may_read_the_own_block_of_an_allgather_in_place() {
+    for algorithm in ["permuted", "hierarchical"] {
+        let run = case("beside_kernels.cu", "the_own_block_of_an_allgather_in_place_stays", 4);
+        expect(run.gpus_per_node(2).collectives(&format!("{algorithm}:2")), &[(algorithm, 4)]);
+    }
+}
+
+#[test]
 fn a_message_that_is_larger_than_the_scratch_goes_in_pieces() {
     expect(results("larger_than_scratch", 2).collectives("multiplying"), &[("multiplying", 2)]);
 }
 
 #[test]
 fn collectives_keep_their_place_among_resident_kernels() {
-    for (schedule, layout) in Schedule::several(2).zip(LAYOUTS.into_iter().cycle()) {
+    let choices = ["scatter-gather", "scatter-gather", "direct", "direct"].into_iter().cycle();
+    for ((schedule, layout), choice) in
+        Schedule::several(4).zip(LAYOUTS.into_iter().cycle()).zip(choices)
+    {
         let run = results("between_kernels", 3).layout(layout);
-        let run = run.schedule(schedule).collectives("scatter-gather").master("always");
-        let outcome = expect(run, &[("scatter-gather", 3 * 5)]);
+        let outcome =
+            expect(run.schedule(schedule).collectives(choice).master("always"), &[(choice, 3 * 5)]);
         assert!(outcome.reports.iter().any(|report| report.resident() > 0));
     }
 }

@@ -78,6 +78,14 @@ fn pytorch_is_refused_once_for_all_the_pages_of_a_segment_and_they_come_home() {
 }
 
 #[test]
+fn an_allocator_that_is_plugged_into_pytorch_is_never_refused() {
+    let machine = machine(1, 64, &[]);
+    let mut tenant = Tenant::with_cache(&machine, "vllm", &[SPILL]);
+    tenant.does(&order("plugged-mapped", "a", 80));
+    assert_eq!(counted(&tenant.finish(), "host"), 20);
+}
+
+#[test]
 fn it_counts_against_the_limit_wherever_it_lies() {
     let machine = machine(1, 32, &[]);
     let mut tenant = Tenant::start(&machine, "job", &[SPILL, ("MEMORY_LIMIT", "50MiB")]);

@@ -24,7 +24,11 @@ fn each_case_prints_the_same_as_on_native_memory() {
             let stays = matches!(
                 (case.as_str(), value),
                 ("a_free_in_a_stream_waits_its_turn", "spill")
-                    | ("memory_that_the_program_maps_itself", "stripe")
+                    | (
+                        "memory_that_the_program_maps_itself"
+                            | "a_copy_between_the_programs_mappings_waits_for_nothing",
+                        "stripe"
+                    )
             );
             assert!(stays || place.is_none_or(|place| placed(&format!("memory.{place}_bytes"))));
         }

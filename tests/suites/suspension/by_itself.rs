@@ -98,3 +98,25 @@ fn a_sleeping_job_that_is_suspended_by_hand_waits_for_resume() {
     assert_eq!(tenant.0.line(), "ok");
     tenant.finish();
 }
+
+#[test]
+fn a_job_that_has_spilled_to_the_host_comes_back() {
+    let machine = machine(1, 64, &[]);
+    let mut tenant = holder(&machine, "job", 70, &[("SUSPEND_AFTER", "100ms"), ("PEER", "spill")]);
+    await_stage(&machine, &tenant, "job", Stage::Asleep);
+    tenant.does("launch a; check a");
+    assert!(suspensions(tenant) > 0);
+}
+
+#[test]
+fn a_sleeper_gets_its_room_from_a_job_that_swaps_and_from_a_sibling_that_spills() {
+    for (setting, neighbour) in [(("SWAP", "on"), "other"), (("PEER", "spill"), "job")] {
+        let machine = machine(1, 64, &[]);
+        let mut sleeper = holder(&machine, "job", 40, &[("SUSPEND_AFTER", "100ms"), setting]);
+        await_stage(&machine, &sleeper, "job", Stage::Asleep);
+        let neighbour = holder(&machine, neighbour, 40, &[setting]);
+        sleeper.does("launch a; check a");
+        assert!(suspensions(sleeper) > 0);
+        assert!(neighbour.finish().report().count("memory.host_bytes") > 0);
+    }
+}

@@ -100,7 +100,7 @@ fn an_exit_that_joins_a_thread_in_mid_call_ends_once_there_is_room() {
 fn an_allocation_that_fits_leaves_a_restore_in_progress_its_room() {
     let machine = machine(1, 64, &[]);
     let mut job =
-        Tenant::of(Tenant::job(&machine, "job", &[]).env("SOFTGPU_CHECKPOINT_MS", "2000"));
+        Tenant::of(Tenant::job(&machine, "job", &[]).env("SOFTGPU_CHECKPOINT_MS", "4000"));
     job.allocates("a", 40).does("launch a; wait");
     let mut neighbour = holder(&machine, "neighbour", 1, &[]);
     warpshim(&machine, "suspend job").succeeds();

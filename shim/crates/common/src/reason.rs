@@ -258,19 +258,21 @@ impl From<NativeReason> for UnslicedReason {
 reasons! {
     /// Why a collective was left to NCCL while `WARPSHIM_COLLECTIVES` was on.
     ForwardReason {
-        OtherCollective = "other-collective": "it is neither an Allgather nor an Allreduce",
+        OtherCollective = "other-collective": "it is no Allgather, Allreduce or ReduceScatter",
         Algorithm = "algorithm": "the collective lacks the algorithm that was asked for",
-        NoGain = "no-gain": "no schedule measured 10% faster than NCCL's own at this size",
-        Operation = "operation": "the operation is an average, or one that the program made",
+        NoGain = "no-gain": "nothing measured 10% faster than NCCL's own at this size",
+        NoPeerAccess = "no-peer-access": "`direct` needs 2 to 8 ranks that can write into each other's memory",
+        Operation = "operation": "the operation is one that the program made, or an average that `direct` does not take",
         DataType = "data-type": "it reduces 8-bit floats",
-        Capture = "capture": "the stream is being captured into a graph",
         Empty = "empty": "it has no elements",
         Invalid = "invalid": "NCCL may refuse the call, so it decides",
         OneRank = "one-rank": "the communicator has one rank",
-        NonBlocking = "non-blocking": "the communicator, or one that it was split from, is non-blocking",
-        OldNccl = "old-nccl": "NCCL is older than 2.18, and cannot duplicate a communicator",
-        Unprepared = "unprepared": "a rank could not allocate its scratch, load the kernels or get connections of its own",
+        OldNccl = "old-nccl": "NCCL is older than 2.22, and cannot safely be aborted from another thread",
+        NewNccl = "new-nccl": "NCCL is newer than 2.30, the last whose order of calls is known",
+        NonBlocking = "non-blocking": "the communicator, or one that it was split from, is non-blocking, and NCCL is older than 2.27",
+        Grown = "grown": "the communicator, or one that it was split from, was made by `ncclCommGrow`",
+        Unprepared = "unprepared": "a rank could not load the kernels, allocate its memory or make a duplicate",
         Disagreement = "disagreement": "the ranks' settings, releases or plans differ",
-        Ended = "ended": "the communicator was finalized or revoked, or its work was aborted",
+        Ended = "ended": "the communicator was finalized, revoked or suspended, or its work was aborted",
     }
 }

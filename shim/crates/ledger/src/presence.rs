@@ -173,8 +173,19 @@ impl Occupants {
 
     /// What processes that are resuming may have yet to take.
     pub fn arriving(&self) -> u64 {
-        let resuming = self.others.iter().filter(|it| it.presence.stage() == Stage::Resuming);
-        resuming.map(|it| it.presence.bytes).fold(0, u64::saturating_add)
+        needed_to_arrive(self.others.iter())
+    }
+
+    /// The same without those that are stopped, for which there is no waiting.
+    pub fn arriving_now(&self) -> u64 {
+        needed_to_arrive(self.others.iter().filter(|it| it.is_running))
+    }
+
+    /// What the job's sleeping processes will take when they are called.
+    pub fn needed_by_siblings(&self) -> u64 {
+        let siblings = self.others.iter().filter(|it| it.identity.job == self.own.identity.job);
+        let asleep = siblings.filter(|it| it.presence.stage() == Stage::Asleep);
+        asleep.map(|it| it.presence.bytes).fold(0, u64::saturating_add)
     }
 
     /// Whether free memory is meant for another process.
@@ -222,6 +233,11 @@ impl Occupants {
         let mut siblings = self.others.iter().filter(|it| it.identity.job == self.own.identity.job);
         siblings.any(|it| it.presence.stage() == Stage::Held)
     }
+}
+
+fn needed_to_arrive<'a>(occupants: impl Iterator<Item = &'a Occupant>) -> u64 {
+    let resuming = occupants.filter(|it| it.presence.stage() == Stage::Resuming);
+    resuming.map(|it| it.presence.bytes).fold(0, u64::saturating_add)
 }
 
 fn held_by<'a>(occupants: impl Iterator<Item = &'a Occupant>) -> u64 {

@@ -4,7 +4,7 @@ use std::fs;
 use std::hint::black_box;
 use std::time::Instant;
 
-use warpshim_plan::{Collective, Profile, Proposal, Topology, TrialTime};
+use warpshim_plan::{Collective, Model, Profile, Proposal, Topology, TrialTime};
 
 const LOOKUPS: usize = 10_000_000;
 
@@ -25,8 +25,9 @@ fn seconds<T>(work: impl Fn() -> T) -> f64 {
 
 fn main() {
     for (nodes, per_node) in [(1024, 1), (256, 4), (128, 8), (64, 16), (16, 64)] {
-        let time =
-            seconds(|| Proposal::new(&Topology::uniform(nodes, per_node), &Profile::NOMINAL));
+        let time = seconds(|| {
+            Proposal::new(&Model::new(&Topology::uniform(nodes, per_node), &Profile::NOMINAL))
+        });
         report(&format!("Planning for {nodes} nodes of {per_node}"), time, "s", 2.0);
     }
     let status = fs::read_to_string("/proc/self/status").expect("Linux has it");
@@ -35,14 +36,14 @@ fn main() {
     });
     report("Peak memory of the process", peak.expect("it has a peak") / 1024.0, "MiB", 256.0);
 
-    let proposal = Proposal::new(&Topology::uniform(256, 4), &Profile::NOMINAL);
+    let proposal = Proposal::new(&Model::new(&Topology::uniform(256, 4), &Profile::NOMINAL));
     let table =
         proposal.confirm(&vec![TrialTime { ours: 1.0, nccl: 2.0 }; proposal.trials().len()]);
     // Each size depends on the last answer, so that lookups neither overlap nor repeat.
     let look_up = |state: usize, _| {
         let state = state.wrapping_mul(0x9e37_79b9_7f4a_7c15).wrapping_add(1);
         let choice =
-            table.choose(Collective::ALL[state >> 63], (state >> 34) >> ((state >> 29) & 31));
+            table.choose(Collective::SCHEDULED[state >> 63], (state >> 34) >> ((state >> 29) & 31));
         state + choice.map_or(0, |method| method.radix)
     };
     report(

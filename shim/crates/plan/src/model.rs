@@ -22,11 +22,20 @@ const UNKNOWN_LINK: LinkProfile = LinkProfile {
     ports: 1.0,
 };
 
+/// What the kernel costs that stands for a round inside a node.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct DirectCost {
+    pub latency_us: f64,
+    /// For each byte of the longest part.
+    pub us_per_byte: f64,
+}
+
 pub struct Model<'a> {
     topology: &'a Topology,
     gpu: GpuProfile,
     node: LinkProfile,
     network: LinkProfile,
+    direct: Option<DirectCost>,
     followed: Vec<usize>,
     /// For each rank, the place in `followed` of the one whose clock stands for its own.
     representatives: Vec<usize>,
@@ -93,10 +102,16 @@ impl<'a> Model<'a> {
             gpu: profile.gpu,
             node,
             network,
+            direct: None,
             followed: all.clone(),
             representatives: all,
             crowding: 1.0,
         }
+    }
+
+    /// For ranks that can write into the memory of their node's others.
+    pub fn with_direct(self, direct: Option<DirectCost>) -> Self {
+        Self { direct, ..self }
     }
 
     pub fn topology(&self) -> &'a Topology {
@@ -126,6 +141,7 @@ impl<'a> Model<'a> {
             if rounds.is_empty() {
                 return clocks.into_iter().fold(0.0, f64::max);
             }
+            self.direct.inspect(|&cost| self.run_kernels(cost, &mut rounds, &mut clocks));
             events.clear();
             for (owner, round) in rounds.iter().enumerate() {
                 clocks[owner] += self.post(owner, round, &mut events);
@@ -134,6 +150,18 @@ impl<'a> Model<'a> {
             for (round, clock) in rounds.iter().zip(&mut clocks) {
                 *clock += round.steps.iter().map(|step| self.time_of_step(step)).sum::<f64>();
             }
+        }
+    }
+
+    /// Takes the place of the rounds that have such a kernel. It ends after the last of the node's has begun.
+    fn run_kernels(&self, cost: DirectCost, rounds: &mut [Round], clocks: &mut [f64]) {
+        let began = clocks.to_vec();
+        for (owner, round) in rounds.iter_mut().enumerate() {
+            let Some(exchange) = round.in_node.take() else { continue };
+            let mates = self.topology.members(self.topology.node_of(self.followed[owner]));
+            let last = mates.iter().map(|&it| began[self.representatives[it]]).fold(0.0, f64::max);
+            clocks[owner] = last + cost.latency_us + exchange.longest() as f64 * cost.us_per_byte;
+            *round = Round::default();
         }
     }
 

@@ -11,6 +11,34 @@ pub struct Round {
     pub sends: Vec<Transfer>,
     pub receives: Vec<Transfer>,
     pub steps: Vec<Step>,
+    /// The same round as one kernel, for ranks that can write into each other's memory.
+    pub in_node: Option<NodeExchange>,
+}
+
+/// Each member of a node gets the reduction of its part in the output, or gives its part to all the others.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NodeExchange {
+    pub reduces: bool,
+    pub source: Buffer,
+    /// One for each member, and maybe empty.
+    pub parts: Vec<Range<usize>>,
+}
+
+impl NodeExchange {
+    /// The kernel sends two bytes for each, so NCCL's sends are faster for a larger part.
+    const LARGEST_PART: usize = 1 << 20;
+
+    pub(crate) fn suits_a_kernel(&self) -> bool {
+        self.parts.len() > 1 && (1..=Self::LARGEST_PART).contains(&self.longest())
+    }
+
+    pub fn longest(&self) -> usize {
+        self.parts.iter().map(Range::len).max().unwrap_or(0)
+    }
+
+    pub fn target(&self) -> Buffer {
+        if self.reduces { Buffer::Output } else { self.source }
+    }
 }
 
 impl Round {
@@ -100,7 +128,7 @@ impl Step {
         match self {
             Self::Copy { from, .. } => from.bytes,
             Self::Reduce(reduction) => reduction.ways * reduction.to.bytes,
-            Self::Permute(permutation) => permutation.moved_blocks() * permutation.block_bytes,
+            Self::Permute(permutation) => permutation.moves().count() * permutation.piece.len(),
         }
     }
 }
@@ -130,31 +158,24 @@ impl Reduction {
     }
 }
 
-/// Rearranges the blocks of the output, in place.
+/// Copies a piece of each rank's block from the scratch, where they lie side by side, to the output.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Permutation {
     pub block_bytes: usize,
-    /// Block `i` gets what block `sources[i]` held.
-    pub sources: Vec<u32>,
+    /// Where the piece lies in a block.
+    pub piece: Range<usize>,
+    /// Block `i` gets piece number `sources[i]`, or is in place already.
+    pub sources: Vec<Option<u32>>,
 }
 
 impl Permutation {
-    /// The blocks that move. In each cycle a block gets what the next one held, and the last what
-    /// the first held.
-    pub fn cycles(&self) -> Vec<Vec<u32>> {
-        let mut seen = vec![false; self.sources.len()];
-        let cycle_from = |mut block: u32| {
-            let mut cycle = Vec::new();
-            while !std::mem::replace(&mut seen[block as usize], true) {
-                cycle.push(block);
-                block = self.sources[block as usize];
-            }
-            cycle
-        };
-        (0..self.sources.len() as u32).map(cycle_from).filter(|cycle| cycle.len() > 1).collect()
-    }
-
-    pub fn moved_blocks(&self) -> usize {
-        self.sources.iter().zip(0..).filter(|&(&source, block)| source != block).count()
+    /// Each from the scratch to the output.
+    pub fn moves(&self) -> impl Iterator<Item = [Span; 2]> {
+        let bytes = self.piece.len();
+        self.sources.iter().enumerate().filter_map(move |(block, &source)| {
+            let (from, to) =
+                (source? as usize * bytes, block * self.block_bytes + self.piece.start);
+            Some([Buffer::Scratch.span(from..from + bytes), Buffer::Output.span(to..to + bytes)])
+        })
     }
 }

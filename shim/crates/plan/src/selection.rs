@@ -1,6 +1,8 @@
 //! From a profile to the table that a call consults: the model proposes, and measurements decide.
 
-use crate::{Collective, Forecast, Method, Model, Profile, Topology};
+use serde::{Deserialize, Serialize};
+
+use crate::{Collective, Forecast, Method, Model};
 
 /// A method replaces NCCL's own collective only if it takes at most this much of its time.
 const MAX_FRACTION_OF_NCCL: f64 = 0.9;
@@ -14,6 +16,13 @@ pub struct Trial {
     pub method: Method,
     /// What each rank puts in.
     pub bytes: usize,
+}
+
+impl Trial {
+    /// The larger of its input and its output.
+    fn buffer_bytes(&self, ranks: usize) -> usize {
+        self.collective.output_bytes(self.bytes, ranks).max(self.bytes)
+    }
 }
 
 /// What a trial measured, in seconds.
@@ -40,17 +49,32 @@ impl Proposal {
     /// Above this much output trials take long, so they go on only while they gain.
     pub const ALWAYS_TRIED: usize = 64 << 20;
 
-    pub fn new(topology: &Topology, profile: &Profile) -> Self {
-        let model = Model::new(topology, profile);
-        let forecasts = Collective::ALL
+    /// The largest buffer that `direct` is tried on. It sends two bytes for each, so NCCL wins well below.
+    pub const LARGEST_DIRECT: usize = 16 << 20;
+
+    pub fn new(model: &Model) -> Self {
+        let forecasts = Collective::SCHEDULED
             .into_iter()
-            .flat_map(|collective| Forecast::by_size(&model, collective));
+            .flat_map(|collective| Forecast::by_size(model, collective));
         let trial = |it: Forecast| Trial {
             collective: it.collective,
             method: it.best().method,
             bytes: it.bytes,
         };
-        Self { ranks: topology.ranks(), trials: forecasts.map(trial).collect() }
+        Self { ranks: model.topology().ranks(), trials: forecasts.map(trial).collect() }
+    }
+
+    /// For the ranks of one node.
+    pub fn of_direct(ranks: usize) -> Self {
+        let sizes = || (8..=Self::LARGEST_DIRECT.ilog2()).map(|power| 1 << power);
+        let of = |collective| {
+            sizes().map(move |bytes| Trial { collective, method: Method::DIRECT, bytes })
+        };
+        let trials = Collective::ALL.into_iter().flat_map(of);
+        Self {
+            ranks,
+            trials: trials.filter(|it| it.buffer_bytes(ranks) <= Self::LARGEST_DIRECT).collect(),
+        }
     }
 
     /// The trials for each collective, smallest first.
@@ -65,7 +89,7 @@ impl Proposal {
         room: usize,
         mut time: impl FnMut(Trial) -> Result<TrialTime, E>,
     ) -> Result<MethodTable, E> {
-        let output = |trial: &Trial| trial.collective.output_bytes(trial.bytes, self.ranks);
+        let output = |trial: &Trial| trial.buffer_bytes(self.ranks);
         let mut timings = vec![TrialTime::UNTRIED; self.trials.len()];
         let mut pending: Vec<_> = self.trials.iter().zip(&mut timings).collect();
         pending.sort_by_key(|(trial, _)| output(trial));
@@ -106,7 +130,7 @@ impl Proposal {
 }
 
 /// The method for each collective and size. The default leaves everything to NCCL.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct MethodTable {
     /// For each collective, the method for inputs of each power of two bytes.
     by_power: Box<[[Option<Method>; 32]; Collective::ALL.len()]>,
@@ -122,8 +146,16 @@ impl MethodTable {
         Some(if bytes - below <= above - bytes { lower } else { upper })
     }
 
+    /// Each that it has, once.
+    pub fn methods(&self) -> Vec<Method> {
+        let mut methods = Vec::from_iter(self.by_power.iter().flatten().flatten().copied());
+        methods.sort_by_key(|it| (it.algorithm, it.radix));
+        methods.dedup();
+        methods
+    }
+
     /// Whether it leaves everything to NCCL.
     pub fn is_empty(&self) -> bool {
-        self.by_power.iter().flatten().all(Option::is_none)
+        self.methods().is_empty()
     }
 }

@@ -1,190 +1,157 @@
 //! One rank's way from a new communicator to a registered one.
 
-use warpshim_common::{CollectiveMode, ForwardReason, info, settings, warn};
-use warpshim_plan::{Collective, GRANULE, Method, SCRATCH_LIMIT, Schedule, Topology};
+use std::mem;
+
+use warpshim_common::{Algorithm, CollectiveMode, ForwardReason, info, settings, warn};
+use warpshim_plan::{Method, Topology};
 
 use super::peer_info::{self, PeerInfo};
-use super::stream::SetupStream;
-use super::{calibration, nccl_switch};
-use crate::collective::communicator::{self, MethodChoice, Replacement, serves};
-use crate::collective::kernels::CollectiveKernels;
-use crate::collective::runner::{RankResources, ScheduleRunner};
+use super::stream::{NewHandle, SetupStream};
+use super::{auto, links, schedules};
+use crate::collective::communicator::{Communicator, MethodChoice, Replacement};
+use crate::collective::device::CollectiveKernels;
+use crate::collective::nesting;
+use crate::collective::order::CallOrder;
+use crate::collective::runner::CollectiveRunner;
 use crate::collective::teardown::spawn_abort;
-use crate::driver::nccl::Comm;
-use crate::driver::{Api, DeviceMemory, Error, INVALID_VALUE, Result};
+use crate::driver::Result;
+use crate::driver::nccl::{self, Comm};
 use crate::state::Thread;
 use crate::sync::Pass;
 
-const ALWAYS_SHARE: &str = "NCCL_COMM_SPLIT_SHARE_RESOURCES";
+/// The most that a rank gives to one gather.
+const GATHERED_BYTES: usize = 128;
 
 type Agreement = std::result::Result<(Topology, MethodChoice), ForwardReason>;
 
-pub struct NewRank {
+struct NewRank {
     stream: SetupStream,
-    info: PeerInfo,
     clique: u64,
-    shares_with_children: bool,
-    /// They move into the runner, if every rank has its own.
-    resources: Option<RankResources>,
-    /// Stands between a communicator that shares its connections and the duplicate.
-    intermediate: Option<Comm>,
-    duplicate: Option<Comm>,
-    runner: Option<ScheduleRunner>,
+    /// `None` if the kernels could not be loaded.
+    runner: Option<CollectiveRunner>,
 }
 
-fn forced_method() -> Option<Method> {
-    let CollectiveMode::Forced { algorithm, radix } = settings().collectives else { return None };
-    Some(Method::new(algorithm, radix.map(|radix| radix as usize)))
-}
-
-fn allocate_resources(stream: &mut SetupStream) -> Result<RankResources> {
-    let kernels = CollectiveKernels::of(stream.context)?;
-    if forced_method().is_none() {
-        stream.enlarge(calibration::buffer_bytes(stream.context)?)?;
-    }
-    let context = Thread::current().context();
-    let context = context.ok_or(Error { api: Api::cuCtxGetDevice, status: INVALID_VALUE })?;
-    // A marker that has not been recorded may still stand for another stream's work.
-    let latest = context.mark(stream.handle)?;
-    let may_reduce = forced_method().is_none_or(|method| serves(method, Collective::Allreduce));
-    let scratch = may_reduce.then(|| DeviceMemory::allocate(SCRATCH_LIMIT)).transpose()?;
-    Ok(RankResources { kernels, scratch, latest })
+/// Comes to the same answer as every other rank, and drops `waiting` once they have all shown up. The thread is
+/// outside the safepoint. With the communicator comes what the program must be told.
+pub fn set_up(program: NewHandle, waiting: Option<Pass>) -> (Communicator, Result<()>) {
+    let forwarding =
+        |ranks, reason| Communicator::forwarding(ranks, program.options.clone(), reason);
+    let outcome = || {
+        if program.call(Comm::ranks)? == 1 {
+            return Ok((forwarding(1, ForwardReason::OneRank), Ok(())));
+        }
+        let context = program.call(Comm::device)?.primary_context_in_use()?;
+        context.while_current(|| {
+            let mut rank =
+                NewRank::new(SetupStream::new(program.clone(), context, GATHERED_BYTES)?);
+            // It goes through no stream, so a rank without the shim cannot take it for a collective.
+            let met = program.complete(Comm::meet);
+            drop(waiting);
+            let agreement = met.and_then(|()| nesting::inside(|| rank.agree()));
+            Ok(rank.finish(agreement))
+        })?
+    };
+    outcome().unwrap_or_else(|cause| (forwarding(0, ForwardReason::Unprepared), Err(cause)))
 }
 
 impl NewRank {
-    /// Gives `None` for a communicator of one rank, which needs nothing.
-    pub fn new(comm: Comm, shares_with_children: bool) -> Result<Option<Self>> {
-        let ranks = comm.ranks()?;
-        if ranks == 1 {
-            communicator::register(
-                comm,
-                ranks,
-                0,
-                shares_with_children,
-                Err(ForwardReason::OneRank),
-            );
-            return Ok(None);
-        }
-        let device = comm.device()?;
-        let context = device.primary_context_in_use()?;
-        context.while_current(|| {
-            let mut stream =
-                SetupStream::new(comm, context, ranks * size_of::<PeerInfo>().max(GRANULE))?;
-            let resources = match nccl_switch(ALWAYS_SHARE) {
-                Some(true) => {
-                    Err(format!("{ALWAYS_SHARE} leaves a duplicate no connections of its own"))
-                }
-                _ => allocate_resources(&mut stream).map_err(|cause| cause.to_string()),
-            };
-            let resources = resources
-                .inspect_err(|why| warn!("a communicator keeps NCCL's own collectives: {why}"))
-                .ok();
-            let info = PeerInfo::new(device, resources.is_some());
-            Ok(Some(Self {
-                stream,
-                info,
-                clique: 0,
-                shares_with_children,
-                resources,
-                intermediate: None,
-                duplicate: None,
-                runner: None,
-            }))
-        })?
+    /// The stream's context is current.
+    fn new(stream: SetupStream) -> Self {
+        let runner = || {
+            let context = Thread::current().context().ok_or("its context is not known")?;
+            let kernels = CollectiveKernels::of(&context)?;
+            // A marker that has not been recorded may still stand for another stream's work.
+            let latest = context.mark(stream.handle).map_err(|cause| cause.to_string())?;
+            let order = CallOrder::new(latest, stream.program.options.orders_graphs);
+            Ok(CollectiveRunner::new(stream.rank, kernels, order))
+        };
+        let runner = runner()
+            .map_err(|why: String| warn!("a communicator keeps NCCL's own collectives: {why}"))
+            .ok();
+        Self { stream, clique: 0, runner }
     }
 
-    /// A split goes through no stream, so a rank without the shim cannot take it for a collective.
-    fn make_duplicate(&mut self) -> Result<Comm> {
-        // On a shared connection, a schedule could receive what the program had sent.
-        if self.shares_with_children {
-            self.intermediate = Some(self.stream.comm.duplicate_unsharing()?);
-        }
-        Ok(*self.duplicate.insert(self.intermediate.unwrap_or(self.stream.comm).duplicate()?))
+    fn agree(&mut self) -> Result<Agreement> {
+        let stream = &mut self.stream;
+        let infos = stream.gather(PeerInfo::new(stream.device, self.runner.is_some()))?;
+        self.clique = infos[0].nonce;
+        peer_info::compare(&infos, stream.rank)?;
+        let Some(runner) =
+            self.runner.as_mut().filter(|_| infos.iter().all(PeerInfo::has_resources))
+        else {
+            return Ok(Err(ForwardReason::Unprepared));
+        };
+        let topology = Topology::new(infos.iter().map(PeerInfo::node));
+        let methods = match settings().collectives {
+            CollectiveMode::Forced { algorithm, radix } => {
+                let method = Method::new(algorithm, radix.map(|radix| radix as usize));
+                force(stream, runner, &topology, method)?.map(|()| MethodChoice::Forced(method))
+            }
+            _ => auto::choose(stream, runner, &topology)?.map(MethodChoice::Measured),
+        };
+        Ok(methods.map(|methods| (topology, methods)))
     }
 
-    /// Comes to the same answer as every other rank. Drops `waiting` once they have all shown up.
-    pub fn agree(&mut self, waiting: Option<Pass>) -> Result<Agreement> {
-        let context = self.stream.context;
-        context.while_current(|| {
-            let duplicate = self.make_duplicate()?;
-            drop(waiting);
-            let infos = self.stream.gather(self.info)?;
-            self.clique = infos[0].nonce;
-            peer_info::compare(&infos, self.stream.rank)?;
-            let Some(resources) =
-                self.resources.take_if(|_| infos.iter().all(PeerInfo::has_resources))
-            else {
-                return Ok(Err(ForwardReason::Unprepared));
-            };
-            let runner =
-                self.runner.insert(ScheduleRunner::new(self.stream.rank, duplicate, resources));
-            let topology = Topology::new(infos.iter().map(PeerInfo::node));
-            let methods = match forced_method() {
-                Some(method) => connect(&self.stream, runner, &topology, method)
-                    .map(|()| Ok(MethodChoice::Forced(method)))?,
-                None => calibration::measure(&self.stream, runner, &topology)?
-                    .map(MethodChoice::Measured),
-            };
-            Ok(methods.map(|methods| (topology, methods)))
-        })?
-    }
-
-    /// Registers the communicator, also after a failure: the program still has to destroy it.
-    pub fn register(self, outcome: Result<Agreement>) -> Result<()> {
+    /// There is a communicator after a failure too, since the program still has to destroy it.
+    fn finish(self, outcome: Result<Agreement>) -> (Communicator, Result<()>) {
+        let Self { stream, clique, runner } = self;
         let (agreement, result) = match outcome {
             Ok(agreement) => (agreement, Ok(())),
-            Err(peer_info::DISAGREEMENT) => {
-                (Err(ForwardReason::Disagreement), Err(peer_info::DISAGREEMENT))
-            }
+            Err(cause @ peer_info::DISAGREEMENT) => (Err(ForwardReason::Disagreement), Err(cause)),
             Err(cause) => (Err(ForwardReason::Unprepared), Err(cause)),
         };
-        // After a failure other than a disagreement, a kernel may be stuck until the program aborts, and
-        // a free would wait for it.
-        let may_be_stuck = result.is_err_and(|cause| cause != peer_info::DISAGREEMENT);
-        let replacement = match (agreement, self.runner) {
+        let replacement = match (agreement, runner) {
             (Ok((topology, methods)), Some(runner)) => {
                 Ok(Replacement { runner, topology, methods })
             }
             (agreement, runner) => {
-                if may_be_stuck {
-                    let context = self.stream.context;
-                    _ = self.duplicate.map(|it| spawn_abort(context, move || _ = it.abort()));
-                } else {
-                    _ = self.duplicate.map(Comm::destroy);
-                    _ = self.resources.or(runner.map(|it| it.resources)).map(|it| it.free());
-                }
+                runner.into_iter().for_each(|it| discard(it, &stream));
                 Err(agreement.err().unwrap_or(ForwardReason::Unprepared))
             }
         };
-        let SetupStream { comm, rank, ranks, .. } = self.stream;
-        if let (0, Err(reason)) = (rank, &replacement) {
-            info!(
-                "a communicator of {ranks} ranks keeps NCCL's own collectives: {}",
-                reason.meaning()
-            );
+        if let (0, Err(reason)) = (stream.rank, &replacement) {
+            let (ranks, why) = (stream.ranks, reason.meaning());
+            info!("a communicator of {ranks} ranks keeps NCCL's own collectives: {why}");
         }
-        _ = self.intermediate.filter(|_| !may_be_stuck).map(Comm::destroy);
-        self.stream.free();
-        communicator::register(comm, ranks, self.clique, self.shares_with_children, replacement);
-        result
+        let plain = Communicator::forwarding(
+            stream.ranks,
+            stream.program.options.clone(),
+            ForwardReason::Ended,
+        );
+        (Communicator { clique, replacement, failure: nccl::status_of(result), ..plain }, result)
     }
 }
 
-/// NCCL connects two ranks at their first message, and waits for both to do so. That is safe only
-/// during set-up, which every rank is known to be in.
-fn connect(
+fn force(
     stream: &SetupStream,
-    runner: &ScheduleRunner,
+    runner: &mut CollectiveRunner,
     topology: &Topology,
     method: Method,
-) -> Result<()> {
-    // At these sizes every rank has a part.
-    for (collective, bytes) in
-        [(Collective::Allgather, GRANULE), (Collective::Allreduce, GRANULE * stream.ranks)]
-    {
-        if let Some(schedule) = Schedule::new(topology, collective, method, bytes) {
-            stream.run(runner, &schedule)?;
-        }
+) -> Result<std::result::Result<(), ForwardReason>> {
+    if method == Method::DIRECT {
+        // Ranks that pose as several hosts may still reach each other.
+        let is_linked = links::connect(stream, runner, &Topology::uniform(1, stream.ranks))?;
+        return Ok(is_linked.then_some(()).ok_or(ForwardReason::NoPeerAccess));
     }
-    stream.wait(Some(runner))
+    if !schedules::prepare(stream, runner, schedules::needs_scratch(topology, method))? {
+        return Ok(Err(ForwardReason::Unprepared));
+    }
+    if method.algorithm == Algorithm::Hierarchical {
+        links::connect(stream, runner, topology)?;
+    }
+    schedules::connect(stream, runner, topology, method).map(Ok)
+}
+
+/// NCCL's frees may wait for the GPU, so another thread ends the duplicate. A stuck kernel keeps its memory.
+fn discard(runner: CollectiveRunner, stream: &SetupStream) {
+    runner.links.iter().for_each(|it| it.watch.abort());
+    let is_stuck = stream.is_stuck();
+    if let Some(duplicate) = runner.claim() {
+        _ = spawn_abort(stream.context, move || {
+            _ = if is_stuck { duplicate.abort() } else { duplicate.destroy() }
+        });
+    }
+    if is_stuck {
+        mem::forget(runner);
+    }
 }

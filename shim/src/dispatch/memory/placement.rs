@@ -34,6 +34,11 @@ impl JobSharing for ThisJob {
         share::gpu(device).map(|gpu| &gpu.entry)
     }
 
+    fn kept_for_others(&self, device: Device) -> u64 {
+        share::gpu(device)
+            .map_or(0, |gpu| gpu.ask_of_absent(|it| it.arriving_now() + it.needed_by_siblings()))
+    }
+
     fn is_siblings_home(&self, device: Device) -> bool {
         share::is_siblings_home(device)
     }
@@ -64,7 +69,7 @@ pub fn allocate(
         || if memory::is_on() { memory::allocate(request, &mut native) } else { native() };
     let answer = room::awaiting(request.home, request.bytes, request.may_be_retried(), attempt);
     // An allocator's second try may create many pieces, and ends only when it maps them.
-    if !matches!(request.kind, AllocationKind::Physical(_)) {
+    if answer.is_err() || !matches!(request.kind, AllocationKind::Physical(_)) {
         Thread::current().was_refused.set(answer == Err(AllocationError::RefusedOnce));
     }
     answer

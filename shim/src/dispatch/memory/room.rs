@@ -1,7 +1,7 @@
 //! Waiting for other processes to free a GPU, where an allocation or a new context would fail.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use warpshim_common::{SealReason, settings};
 use warpshim_ledger::{sleep, without_cancellation};
@@ -11,6 +11,7 @@ use crate::driver::{Device, OUT_OF_MEMORY, Status};
 use crate::share::{self, PlaceInLine, SharedGpu};
 use crate::state::allocations::{AllocationError, FULL};
 use crate::state::{Thread, part};
+use crate::tuning::memory::CONTEXT_BYTES;
 use crate::tuning::suspension::{KEEPER_POLL, LINE_POLL, YIELD_TIMEOUT};
 
 #[derive(Default)]
@@ -29,7 +30,7 @@ pub fn awaiting<T>(
     may_be_retried: bool,
     mut attempt: impl FnMut() -> Result<T, AllocationError>,
 ) -> Result<T, AllocationError> {
-    if let Some(gpu) = share::gpu(device).filter(|it| it.may_have_arrivals()) {
+    if let Some(gpu) = share::gpu(device).filter(|it| it.arriving() > 0) {
         await_arrivals(gpu, bytes);
     }
     match attempt() {
@@ -53,20 +54,18 @@ pub fn await_own_job(device: Device) {
     {}
 }
 
-/// The driver may lose a process whose room is taken in the middle of its restore. The size of a new context,
-/// which comes as no bytes, is not known.
+/// The driver may lose a process whose room is taken in the middle of its restore, which ends by itself. A
+/// request of no bytes is for a context.
 #[cold]
 fn await_arrivals(gpu: &SharedGpu, bytes: u64) {
-    let thread = Thread::current();
+    let (thread, bytes) = (Thread::current(), if bytes == 0 { CONTEXT_BYTES } else { bytes });
     let free = || {
-        thread.with_context(|it| (it.device == gpu.device).then(|| it.handle.free_memory().ok()))
+        let context = thread.process.contexts.on(gpu.device)?;
+        context.keep_alive().and_then(|_alive| context.handle.free_memory().ok())
     };
-    let leaves_room = |arriving: u64| {
-        arriving == 0
-            || bytes > 0 && free().flatten().flatten() >= Some(arriving.saturating_add(bytes))
-    };
-    let began = Instant::now();
-    while !leaves_room(gpu.arriving()) && began.elapsed() < YIELD_TIMEOUT {
+    let leaves_room =
+        |arriving: u64| arriving == 0 || free() >= Some(arriving.saturating_add(bytes));
+    while !leaves_room(gpu.arriving()) {
         let pause = || calls::outside(thread, || sleep(LINE_POLL));
         let Some(()) = thread.outside(SealReason::Memory, pause) else { return };
     }

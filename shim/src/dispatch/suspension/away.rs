@@ -11,6 +11,7 @@ use super::locked::{Holding, KnownDevice, Locked};
 use super::{abandon_if_off, suspension};
 use crate::driver;
 use crate::driver::checkpoint::{self, GpuPair, MOVES_SINCE, ProcessState};
+use crate::memory::swap;
 use crate::share::PlaceInLine;
 use crate::tuning::memory::CONTEXT_BYTES;
 
@@ -154,6 +155,9 @@ impl Away {
             };
             let free = self.locked.gauge.read(&holding.gpu.name()).map_or_else(guess, |it| it.free);
             let standing = self.line.get_mut(at).map(|it| it.renew(free < needed, true));
+            if urgency == Urgency::Call && free < needed {
+                swap::ask_while_suspended(holding.gpu.device, needed);
+            }
             if standing.is_some_and(|it| !it.is_first) && free >= needed
                 || arriving > 0 && free < needed + arriving
             {

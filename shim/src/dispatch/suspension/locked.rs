@@ -109,7 +109,9 @@ impl Locked {
         let measure = |gpu: &'static SharedGpu| {
             let reading = gauge.read(&gpu.name()).ok_or(Obstacle::NoNvml)?;
             gpus = reading.gpus;
-            let (counted, occupants) = (gpu.counted_memory(), gpu.occupants());
+            let counted =
+                gpu.counted_memory().saturating_sub(memory::counted_but_elsewhere(gpu.device));
+            let occupants = gpu.occupants();
             // A process of that number in another namespace may be what NVML means.
             let exact = reading.own.filter(|&it| it >= counted);
             Ok(Holding {
@@ -149,6 +151,7 @@ impl Locked {
     pub fn set_stage(&self, stage: Stage) {
         for Holding { gpu, bytes, .. } in &self.holdings {
             gpu.publish_presence(|it| it.bytes = *bytes);
+            memory::swap::note_suspended(gpu.device, stage != Stage::OnGpu);
             gpu.set_stage(stage);
         }
     }

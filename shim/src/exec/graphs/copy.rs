@@ -6,6 +6,7 @@ use std::mem;
 use std::ops::Range;
 
 use warpshim_common::UnslicedReason::{self, *};
+use warpshim_kernels::collective::DIRECT_ENTRY;
 
 use super::cuts::NodeOrder;
 use crate::driver::{self, ExecutableGraph, Function, Graph, Node, NodeUpdate, RawStream};
@@ -173,7 +174,7 @@ impl GraphLayout {
     fn of(graph: Graph) -> Result<Self, UnslicedReason> {
         let (nodes, edges) =
             (graph.nodes().or(Err(GraphNodes))?, graph.edges().or(Err(GraphNodes))?);
-        if !nodes.iter().all(|node| node.plain_kernels().is_some_and(|it| !is_nccls(it))) {
+        if !nodes.iter().all(|node| node.plain_kernels().is_some_and(|it| !is_collective(it))) {
             return Err(GraphNodes);
         }
         let numbered = |nodes: &[Node]| HashMap::<_, _>::from_iter(nodes.iter().copied().zip(0..));
@@ -185,11 +186,11 @@ impl GraphLayout {
     }
 }
 
-fn is_nccls([function, kernel]: [Function; 2]) -> bool {
+fn is_collective([function, kernel]: [Function; 2]) -> bool {
     let seen = || [function, kernel].into_iter().find_map(|it| process().code.look_up(it));
     let asked = || (function != Function::default()).then(|| function.name().ok())?;
     let name = seen().map(|it| CString::from(&*it.kernel.name)).or_else(asked);
-    name.is_some_and(|it| is_nccl_kernel(it.to_bytes()))
+    name.is_some_and(|it| is_nccl_kernel(it.to_bytes()) || *it == *DIRECT_ENTRY)
 }
 
 /// A graph of the nodes from position `start` on.

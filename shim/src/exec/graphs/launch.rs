@@ -86,7 +86,10 @@ pub fn launch_whole(
         None | Some(Ok(())) => forward(),
         Some(Err(cause)) => cause.status,
     };
-    let mark = || wants_marker.then(|| LastLaunch::behind(&context, stream))?;
+    // After a launch in another context's stream, the next goes whole too, and the driver orders the two.
+    let is_own =
+        || thread.find_stream(stream.handle).is_some_and(|it| Arc::ptr_eq(&it.0, &context));
+    let mark = || (wants_marker && is_own()).then(|| LastLaunch::behind(&context, stream))?;
     let last = if status == SUCCESS { mark() } else { last };
     followed.is_plain.store(last.is_some(), Relaxed);
     followed.state.lock().last_launch = last;

@@ -53,8 +53,8 @@ pub(super) struct FollowedGraph {
     may_have_disabled: bool,
     /// How often it has been cut, or that has been tried, since it was last copied.
     pub cuttings: u32,
-    /// It had no kernel to split when it was last looked at, so an update will hardly give it one.
-    pub had_nothing_to_split: bool,
+    /// `None` until it has been looked at. If it had no kernel to split then, an update will hardly give it one.
+    pub may_be_worth_splitting: Option<bool>,
     /// The next launch is to mark its end, though it goes whole.
     pub wants_marker: bool,
     pub last_launch: Option<LastLaunch>,
@@ -124,7 +124,7 @@ impl FollowedGraph {
     /// Whether the copy is to be kept up with the program, whatever that costs.
     fn is_needed(&self, thread: &Thread) -> bool {
         thread.process.has(Flag::Outranked)
-            || thread.process.has(Flag::Split) && !self.had_nothing_to_split
+            || thread.process.has(Flag::Split) && self.may_be_worth_splitting != Some(false)
     }
 
     pub fn replace_copy(&mut self, new: Result<GraphCopy, UnslicedReason>) {
@@ -173,7 +173,7 @@ pub fn instantiated(thread: &Thread, executable: ExecutableGraph, graph: Graph) 
         },
         may_have_disabled: false,
         cuttings: 0,
-        had_nothing_to_split: false,
+        may_be_worth_splitting: None,
         wants_marker: false,
         last_launch: None,
     };

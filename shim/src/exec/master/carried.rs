@@ -7,10 +7,10 @@ use warpshim_kernels::CARRIED_LANES;
 
 use super::dispatcher::{CarriedLane, Dispatcher, LastResidency};
 use super::lanes::lane::Lane;
-use super::lanes::pinned::Pinned;
 use super::task::Task;
 use super::{Master, policy};
 use crate::driver;
+use crate::state::pinned::Pinned;
 use crate::state::{StreamId, Thread};
 use crate::sync::poll_until;
 use crate::tuning::master::CARRIED_SPIN;

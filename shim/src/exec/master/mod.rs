@@ -38,7 +38,7 @@ pub use deferred::PoolBlock;
 pub use prospect::{Prospect, Readiness};
 pub use reclaim::reclaiming;
 pub use residencies::await_drained_masters;
-pub use stopping::in_stops;
+pub use stopping::{in_stops, stop_when_idle};
 pub use submitter::Submitter;
 
 use crate::driver::{SUCCESS, Status};

@@ -11,7 +11,7 @@ use warpshim_ledger::without_cancellation;
 use super::dispatcher::Dispatcher;
 use super::{Master, policy};
 use crate::driver;
-use crate::state::Thread;
+use crate::state::{Safepoint, Stopped, Thread};
 use crate::sync::Backoff;
 use crate::tuning::master::{BETWEEN_STOPS, EAGER_LOAD_TIMEOUT, GROWTH_TIMEOUT, LONGEST_STOP};
 
@@ -26,6 +26,16 @@ pub fn in_stops<T>(timeout: Duration, mut attempt: impl FnMut(Duration) -> Optio
         }
         warpshim_ledger::sleep(BETWEEN_STOPS.as_nanos() as u64);
     }
+}
+
+/// Stops the safepoint's contexts once they are idle. `None` if they stay busy.
+pub fn stop_when_idle<'a>(
+    thread: &'a Thread,
+    safepoint: Safepoint,
+    reason: SealReason,
+    timeout: Duration,
+) -> Option<driver::Result<Stopped<'a>>> {
+    in_stops(timeout, |left| safepoint.stop_idle(thread, reason, left.min(LONGEST_STOP), || {}))
 }
 
 impl Master {

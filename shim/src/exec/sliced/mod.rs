@@ -9,18 +9,16 @@ mod graphs;
 mod kernels;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use warpshim_common::{SealReason, UnslicedReason};
 use warpshim_ledger::without_cancellation;
 
 pub use exclusion::await_slices;
 
-use super::master::in_stops;
+use super::master::stop_when_idle;
 use crate::driver::{SUCCESS, Status, is_sticky};
 use crate::state::{Context, Executor, Op, StreamId, Table, Thread, new_table};
 use crate::sync::{Backoff, Mutex};
-use crate::tuning::master::LONGEST_STOP;
 use crate::tuning::sliced::{IDLE_TIMEOUT, LONG_WORK, LONGEST_DISTURBANCE};
 
 /// An outranked job's turns in one stream, as slices need them.
@@ -114,11 +112,9 @@ impl<'a> Slicing<'a> {
     /// Loading code and instantiating a graph may wait for all that is queued, which may be waiting for a
     /// call of the program's. So they happen only while the context is stopped and idle.
     fn when_idle<T>(&self, calls: impl FnOnce() -> T) -> Result<T, UnslicedReason> {
-        let stop = |left: Duration| {
-            let safepoint = self.context.safepoint;
-            safepoint.stop_idle(self.thread, SealReason::Module, left.min(LONGEST_STOP), || {})
+        let wait = |timeout| {
+            stop_when_idle(self.thread, self.context.safepoint, SealReason::Module, timeout)
         };
-        let wait = |timeout| in_stops(timeout, stop);
         let stopped = Backoff::within(&self.slicer.idle_backoff, IDLE_TIMEOUT, wait);
         let _stopped = stopped.ok_or(UnslicedReason::Loading)?.or(Err(UnslicedReason::Invalid))?;
         Ok(calls())

@@ -13,9 +13,7 @@ use super::Splitter;
 use super::kernel::SplitKernel;
 use super::launch::SplitLaunch;
 use super::submit::{SplitThrottle, before_graph};
-use crate::driver::{
-    Device, ExecutableGraph, Function, INVALID_VALUE, Node, RawStream, SUCCESS, Status, status_of,
-};
+use crate::driver::{Device, ExecutableGraph, Function, Node, RawStream, SUCCESS, Status};
 use crate::exec::direct;
 use crate::exec::graphs::{FollowedGraph, FollowedGraphs, GraphCopy, LastLaunch, OwnExecutable};
 use crate::state::{Arguments, Grant, Launch, Op, Outline, StreamId, Thread};
@@ -49,32 +47,26 @@ pub fn submit(
     let (graphs, stream) = (FollowedGraphs::of(thread), StreamId::new(op.stream(), thread));
     let followed = graphs.for_launch(graph).ok_or(UnknownHandle)?;
     let followed = &mut *followed.lock();
-    // Should this launch go whole, the next one must be able to wait for it.
-    followed.wants_marker = followed.copy.is_ok() && !followed.had_nothing_to_split;
     let splitter = admit(thread, followed, stream)?;
     if followed.copy.as_ref().is_ok_and(|it| it.split.is_none()) {
-        let is_unlikely = followed.had_nothing_to_split;
+        let is_first = followed.may_be_worth_splitting.is_none();
+        followed.may_be_worth_splitting.get_or_insert(true);
         let mut rewrite = || rewrite(thread, &splitter, followed, stream);
-        if is_unlikely { graphs.if_affordable(rewrite).ok_or(None)? } else { rewrite() }?;
+        if is_first { rewrite() } else { graphs.if_affordable(rewrite).ok_or(Graph)? }?;
     }
 
     let FollowedGraph { copy, last_launch, wants_marker, .. } = followed;
     let split = copy.as_ref().ok().and_then(|it| it.split.as_ref()?.as_ref()).ok_or(None)?;
+    // Should this launch go whole, the next one must be able to wait for it.
     *wants_marker = true;
-    let (last, refusal) = (last_launch.as_mut().ok_or(Busy)?, Cell::new(Invalid));
-    let launch = || {
-        before_graph(thread);
-        let launch = || {
-            status_of(last.precede(stream).and_then(|()| split.executable.0.launch(stream.handle)))
-        };
-        let status = splitter.launch_graph(&split.nodes, stream, launch);
-        // It fails only once the context has.
-        let _ = (status == Ok(SUCCESS)).then(|| last.mark_end(stream.handle));
-        status.map_err(|reason| refusal.set(reason)).unwrap_or(INVALID_VALUE)
-    };
+    let (last, outcome) = (last_launch.as_mut().ok_or(Busy)?, Cell::new(Err(Invalid)));
     grant.acquire(&split.gpus);
-    // If the driver refuses, the program's own call is left to say why.
-    (direct::submit(thread, op, grant, launch) == SUCCESS).then_some(()).ok_or(refusal.get())?;
+    direct::submit(thread, op, grant, || {
+        before_graph(thread);
+        outcome.set(split.launch(&splitter, last, stream));
+        SUCCESS
+    });
+    outcome.get()?;
     last.went_our_way(stream);
     *wants_marker = false;
     split.nodes.iter().for_each(|_| thread.counters.splits.count());
@@ -110,6 +102,7 @@ fn rewrite(
     stream: StreamId,
 ) -> Result<(), WholeReason> {
     let copy = followed.copy.as_mut().or(Err(Graph))?;
+    identify_kernels(thread, copy)?;
     let mut reasons = Vec::new();
     let plan = |(node, is_alone)| {
         let planned = plan(thread, splitter, node, is_alone, stream.handle)?;
@@ -125,9 +118,27 @@ fn rewrite(
         })?;
     }
     reasons.into_iter().for_each(|why| thread.counters.whole(why).count());
-    followed.had_nothing_to_split = split.is_none();
+    followed.may_be_worth_splitting = Some(split.is_some());
     copy.split = Some(split);
     Ok(())
+}
+
+/// A node that was given a `CUkernel` names its `CUfunction`, which the program may never have asked for. Asking
+/// may load a module.
+fn identify_kernels(thread: &Thread, copy: &GraphCopy) -> Result<(), WholeReason> {
+    let code = &thread.process.code;
+    let named = BTreeSet::from_iter(copy.enabled_nodes().filter_map(|(node, _)| function_of(node)));
+    let unknown = named.into_iter().filter(|&it| code.look_up(it).is_none());
+    let kernels = Vec::from_iter(unknown.flat_map(|it| code.kernels_named_like(it)));
+    if kernels.is_empty() {
+        return Ok(());
+    }
+    thread.process.part::<SplitThrottle>().when_idle(thread, Loading, || {
+        for &kernel in &kernels {
+            let _ = kernel.in_current_context().map(|it| code.function_of(it, kernel));
+        }
+        Ok(())
+    })
 }
 
 /// `None` for a node that is no kernel. The launch attributes of one that can be split change no result.
@@ -142,10 +153,8 @@ fn plan(
     if ![0, splitter.home.handle.0].contains(&kernel.ctx.addr()) {
         return Some(Err(UnknownHandle));
     }
-    let (code, named) = (&thread.process.code, function_of(node)?);
-    let function = code.look_up(named).map(|_| named).or_else(|| code.likely_kernel_of(named));
     let outline = Outline {
-        function: function.unwrap_or(named),
+        function: function_of(node)?,
         grid: [kernel.gridDimX, kernel.gridDimY, kernel.gridDimZ],
         block: [kernel.blockDimX, kernel.blockDimY, kernel.blockDimZ],
         stream,
@@ -167,6 +176,20 @@ fn function_of(node: Node) -> Option<Function> {
 }
 
 impl SplitGraph {
+    /// If the driver refuses, the program's own call is left to say why.
+    fn launch(
+        &self,
+        splitter: &Splitter,
+        last: &LastLaunch,
+        stream: StreamId,
+    ) -> Result<(), WholeReason> {
+        let launch = || last.precede(stream).and_then(|()| self.executable.0.launch(stream.handle));
+        splitter.launch_graph(&self.nodes, stream, launch)?;
+        // It fails only once the context has.
+        let _ = last.mark_end(stream.handle);
+        Ok(())
+    }
+
     /// The process is stopped and idle. It adds the reasons of the launches that stay whole after all.
     fn new(
         splitter: &Splitter,
@@ -177,14 +200,7 @@ impl SplitGraph {
     ) -> Option<Self> {
         let (mut replacements, mut nodes, mut gpus) = (Vec::new(), Vec::new(), BTreeSet::new());
         for (node, launch) in launches {
-            let is_planned = |it| {
-                it == launch.original.outline.function || launch.kernel.handle.function() == Ok(it)
-            };
-            let loaded = function_of(*node)
-                .filter(|&it| is_planned(it))
-                .ok_or(UnknownHandle)
-                .and_then(|_| splitter.load(launch));
-            match loaded.and_then(|()| splitter.capture(launch)) {
+            match splitter.load(launch).and_then(|()| splitter.capture(launch)) {
                 Ok((graph, split)) => {
                     replacements.push((*node, graph));
                     nodes.push(split);

@@ -162,8 +162,8 @@ impl Splitter {
         &self,
         nodes: &[SplitNode],
         stream: StreamId,
-        launch: impl FnOnce() -> Status,
-    ) -> Result<Status, WholeReason> {
+        launch: impl FnOnce() -> driver::Result<()>,
+    ) -> Result<(), WholeReason> {
         let mut resources = self.resources.lock();
         let fork = resources.members()?.fork_for(stream)?;
         for node in nodes {
@@ -176,11 +176,11 @@ impl Splitter {
         let joined = taken.joined;
         drop(resources);
 
-        let status = stream.handle.wait_for(joined).map(|()| launch()).or(Err(Invalid));
+        let launched = stream.handle.wait_for(joined).and_then(|()| launch()).or(Err(Invalid));
         // It fails only once the context has.
         let _ = joined.record(stream.handle);
         self.resources.lock().members()?.forks[fork].graphs_on_way -= 1;
-        status
+        launched
     }
 }
 

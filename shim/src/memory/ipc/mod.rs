@@ -4,7 +4,7 @@
 //! The handle names the exporter's socket. There the importer gets the driver's own handle of the
 //! shadow, whose opening and closing succeed or fail as they would natively, and then the chunks.
 
-mod wire;
+pub mod wire;
 
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;

@@ -8,6 +8,7 @@ mod request;
 #[cfg(test)]
 mod tests;
 
+use std::mem;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -51,6 +52,8 @@ struct SwapStatus {
     published: Swap,
     /// Held while memory is away, so that launches call [`bring_back`].
     away: Option<Raised>,
+    /// It has nothing on the GPU then, and cannot be asked.
+    is_suspended: bool,
 }
 
 /// Whether nothing may move any more.
@@ -121,14 +124,18 @@ impl Swapper {
 
     /// Changes what other jobs are told, and renews the process's lease.
     fn publish(&self, change: impl FnOnce(&mut Swap)) {
-        let published = &mut self.status.lock().published;
+        let SwapStatus { published, is_suspended, .. } = &mut *self.status.lock();
         change(published);
         published.seen_at = now();
         if placed().swappers.has_failed.load(Relaxed) {
             // With no lease, the process is passed over at once.
             *published = Swap::default();
         }
-        self.entry.publish(published);
+        let mut told = *published;
+        if *is_suspended {
+            (told.movable, told.from_peers) = (0, 0);
+        }
+        self.entry.publish(&told);
     }
 
     fn tenants(&self) -> Tenants {
@@ -158,6 +165,30 @@ impl Swapper {
             *flag = Some(process().raise(Flag::Swap));
         }
     }
+}
+
+/// At each step of a suspension, which also ends any request for room.
+pub fn note_suspended(device: Device, is_suspended: bool) {
+    let Some(swapper) = Swapper::on(device) else { return };
+    if mem::replace(&mut swapper.status.lock().is_suspended, is_suspended) || is_suspended {
+        swapper.publish(|swap| {
+            (swap.wanted, swap.queued_since) = (0, 0);
+            swap.ask(None);
+        });
+    }
+}
+
+/// For a suspended process that has been called, at each look for the room to come back in.
+pub fn ask_while_suspended(device: Device, bytes: u64) {
+    let Some(swapper) = Swapper::on(device) else { return };
+    swapper.publish(|swap| {
+        swap.wanted = bytes;
+        swap.queued_since = if swap.queued_since == 0 { now() } else { swap.queued_since };
+    });
+    let tenants = swapper.tenants();
+    let victim = tenants.victim().filter(|_| tenants.is_first_in_queue()).map(|it| it.slot);
+    swapper.publish(|swap| swap.ask(victim));
+    victim.inspect(|&slot| swapper.entry.wake(slot));
 }
 
 /// After the heap has changed.

@@ -40,6 +40,10 @@ impl JobSharing for FailingJob {
         Some(self.entry)
     }
 
+    fn kept_for_others(&self, _: Device) -> u64 {
+        0
+    }
+
     fn is_siblings_home(&self, _: Device) -> bool {
         false
     }

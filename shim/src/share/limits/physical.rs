@@ -1,4 +1,4 @@
-//! Memory that the program creates and maps itself. It is counted, and left where it is.
+//! Memory that the program creates and maps itself. Here the driver's own handles are counted.
 //!
 //! A reference is taken out before the driver is called, and put back if the call fails.
 

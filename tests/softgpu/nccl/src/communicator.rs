@@ -12,11 +12,11 @@ use crate::arithmetic::DataType;
 use crate::costs::Costs;
 use crate::error::{Code, Result};
 use crate::kernel::{Request, Staging};
-use crate::lock;
 use crate::mesh::Mesh;
 use crate::operation::{Kind, Operation, Scalar};
 use crate::proxy::Proxy;
 use crate::wire::{Message, Topic};
+use crate::{lock, setting};
 
 static LIVING: Mutex<BTreeMap<usize, Arc<Communicator>>> = Mutex::new(BTreeMap::new());
 
@@ -136,28 +136,48 @@ impl Communicator {
 
     pub fn join(self: &Arc<Self>, clique: u64, parent: Option<&Self>) -> Result {
         let _busy = lock(&self.busy);
-        let (mesh, index) = (&self.mesh, [self.gpu.index()?]);
+        let host = std::env::var("NCCL_HOSTID").unwrap_or_default();
+        let (mesh, hello) =
+            (&self.mesh, [&[self.gpu.index()?, self.has_slot().into()], host.as_bytes()].concat());
         mesh.join(clique, parent.map(|parent| &*parent.mesh))?;
         let hellos = mesh.exchange(
             Topic::Setup,
             &format!("a communicator of {} ranks", mesh.ranks),
-            |_| &index,
+            |_| &hello,
         )?;
         let gpus: Vec<usize> = hellos.iter().map(|hello| hello.payload[0].into()).collect();
-        if gpus.iter().collect::<HashSet<_>>().len() < gpus.len() {
+        let places = hellos.iter().map(|hello| (hello.payload[0], &hello.payload[2..]));
+        if places.collect::<HashSet<_>>().len() < gpus.len() {
             return Err(Code::InvalidUsage.because("two ranks are on one GPU"));
         }
+        if hellos.iter().any(|hello| hello.payload[1] == 0) {
+            return Err(Code::Cuda.because("a GPU has no multicast slot left"));
+        }
         let (requests, queue) = mpsc::channel();
-        let (costs, staging) =
-            (Costs::new(&gpus, mesh.rank)?.into(), self.gpu.enter(|| Staging::new(requests))?);
+        let (costs, staging) = (
+            Costs::new(&gpus, mesh.rank)?.into(),
+            self.gpu.enter(|| Staging::new(self.gpu.device, requests))?,
+        );
         self.joined.get_or_init(|| Joined { clique, staging, costs });
         let this = self.clone();
         thread::Builder::new().name("softnccl-proxy".into()).spawn(move || this.serve(queue))?;
         Ok(())
     }
 
+    fn has_slot(&self) -> bool {
+        let holds_one =
+            |it: &&Arc<Self>| it.gpu.device == self.gpu.device && it.joined.get().is_some();
+        setting("SOFTGPU_NCCL_SLOTS")
+            .is_none_or(|slots| (lock(&LIVING).values().filter(holds_one).count() as i32) < slots)
+    }
+
     fn joined(&self) -> &Joined {
         self.joined.get().expect("only a ready communicator is used")
+    }
+
+    /// The same at all its ranks.
+    pub fn clique(&self) -> u64 {
+        self.joined().clique
     }
 
     fn serve(&self, requests: mpsc::Receiver<Request>) {
@@ -216,9 +236,7 @@ impl Communicator {
         if self.mesh.is_halted() {
             return Err(Code::Internal);
         }
-        self.gpu.enter(|| {
-            self.joined().staging.launch(operations.into(), self.mesh.rank, self.mesh.ranks)
-        })
+        self.gpu.enter(|| self.joined().staging.launch(operations, self.mesh.rank, self.mesh.ranks))
     }
 
     pub fn estimate_ns(&self, operation: &Operation) -> u64 {

@@ -8,8 +8,10 @@ use std::thread;
 
 use crate::communicator::{Communicator, Gpu};
 use crate::error::{Code, Result, require};
-use crate::lock;
 use crate::operation::{Kind, Operation};
+use crate::{lock, version};
+
+const SORTS_COMMUNICATORS: i32 = 22600;
 
 type Job = Box<dyn FnOnce() -> Result + Send>;
 
@@ -144,7 +146,10 @@ impl Group {
     }
 }
 
-fn launch(kernels: Vec<(Arc<Communicator>, Vec<Operation>)>) -> Result {
+fn launch(mut kernels: Vec<(Arc<Communicator>, Vec<Operation>)>) -> Result {
+    if version() >= SORTS_COMMUNICATORS {
+        kernels.sort_by_key(|(communicator, _)| communicator.clique());
+    }
     let waits: Vec<_> =
         kernels.iter().map(|(communicator, operations)| communicator.connect(operations)).collect();
     waits.into_iter().try_for_each(|wait| wait())?;

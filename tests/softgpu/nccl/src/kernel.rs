@@ -8,14 +8,16 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, mpsc};
 
-use softgpu_abi::{Address, Handle};
+use softgpu_abi::{Access, Address, AllocationProperties, Handle, Location};
 
 use crate::error::{Code, Result};
 use crate::lock;
 use crate::operation::{Operation, Region};
 
 const WINDOW_BYTES: usize = 1 << 20;
-const PORTABLE_AND_MAPPED: u32 = 3;
+/// The window, and its flag.
+const MAPPED_BYTES: usize = 2 << 20;
+const READ_WRITE: u32 = 3;
 const DISABLE_TIMING: u32 = 2;
 const WAIT_UNTIL_EQUAL: u32 = 1;
 
@@ -34,12 +36,9 @@ pub struct Staging {
 }
 
 impl Staging {
-    pub fn new(proxy: mpsc::Sender<Request>) -> Result<Arc<Self>> {
+    pub fn new(device: i32, proxy: mpsc::Sender<Request>) -> Result<Arc<Self>> {
         Ok(Arc::new(Self {
-            window: fetch!(
-                Address,
-                cuMemHostAlloc(WINDOW_BYTES + size_of::<u32>(), PORTABLE_AND_MAPPED)
-            )?,
+            window: map_window(device)?,
             latest_kernel: fetch!(Handle, cuEventCreate(DISABLE_TIMING))?,
             junction: fetch!(Handle, cuEventCreate(DISABLE_TIMING))?,
             data: Mutex::default(),
@@ -60,7 +59,9 @@ impl Staging {
         if lock(&self.proxy).take().is_some() {
             driver!(cuEventDestroy(self.latest_kernel))?;
             driver!(cuEventDestroy(self.junction))?;
-            driver!(cuMemFreeHost(self.window))?;
+            driver!(cuMemFreeHost(fetch!(Address, cuMemHostAlloc(1usize, 0u32))?))?;
+            driver!(cuMemUnmap(self.window, MAPPED_BYTES))?;
+            driver!(cuMemAddressFree(self.window, MAPPED_BYTES))?;
         }
         Ok(())
     }
@@ -88,10 +89,11 @@ impl Staging {
         self.with_window(|_, flag, _| flag.store(1, Ordering::Release));
     }
 
-    /// Queues one kernel in the first operation's stream. It waits for the other streams, and they for it.
+    /// Queues the collectives, and then the sends and receives, in the first operation's stream. That waits for the
+    /// other streams, and they for it.
     pub fn launch(
         self: &Arc<Self>,
-        operations: Arc<[Operation]>,
+        operations: Vec<Operation>,
         rank: usize,
         ranks: usize,
     ) -> Result {
@@ -115,10 +117,17 @@ impl Staging {
         // In a capture these are nodes, so that each replay takes its place among the other kernels.
         let external = u32::from(stream.captured);
         driver!(cuStreamWaitEvent(first, self.latest_kernel, external))?;
-        let regions: Vec<_> =
-            operations.iter().map(|operation| operation.regions(rank, ranks)).collect();
-        stream.start(operations, regions.iter().flat_map(|&[input, scalar, _]| [input, scalar]))?;
-        let ended = stream.end(regions.iter().map(|&[.., output]| output));
+        let (sends, collectives): (Vec<_>, _) =
+            operations.into_iter().partition(Operation::is_made_of_sends);
+        let mut kernels = [collectives, sends].into_iter().filter(|it| !it.is_empty());
+        let ended = kernels.try_for_each(|operations| {
+            let regions: Vec<_> = operations.iter().map(|it| it.regions(rank, ranks)).collect();
+            stream.start(
+                operations.into(),
+                regions.iter().flat_map(|&[input, scalar, _]| [input, scalar]),
+            )?;
+            stream.end(regions.iter().map(|&[.., output]| output))
+        });
         driver!(cuEventRecordWithFlags(self.latest_kernel, first, external))?;
         ended.and_then(|()| others.into_iter().try_for_each(|other| self.order(first, other)))
     }
@@ -127,6 +136,26 @@ impl Staging {
         driver!(cuEventRecord(self.junction, earlier))?;
         Ok(driver!(cuStreamWaitEvent(later, self.junction, 0u32))?)
     }
+}
+
+/// Unlike pinning, this does not wait for the context. Nor does NCCL when it makes a communicator.
+fn map_window(device: i32) -> Result<Address> {
+    let (on_host, on_device) =
+        (Location { kind: Location::HOST, id: 0 }, Location { kind: Location::DEVICE, id: device });
+    let properties = AllocationProperties {
+        kind: 1,
+        handle_types: 0,
+        location: on_host,
+        windows_security: 0,
+        flags: [0; 8],
+    };
+    let grants = [on_host, on_device].map(|location| Access { location, flags: READ_WRITE });
+    let window = fetch!(Address, cuMemAddressReserve(MAPPED_BYTES, 0usize, 0u64, 0u64))?;
+    let memory = fetch!(Handle, cuMemCreate(MAPPED_BYTES, &raw const properties, 0u64))?;
+    driver!(cuMemMap(window, MAPPED_BYTES, 0usize, memory, 0u64))?;
+    driver!(cuMemRelease(memory))?;
+    driver!(cuMemSetAccess(window, MAPPED_BYTES, grants.as_ptr(), grants.len()))?;
+    Ok(window)
 }
 
 fn capture_of(stream: Handle) -> Result<Option<u64>> {

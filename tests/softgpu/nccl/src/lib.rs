@@ -23,6 +23,16 @@ mod wire;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+/// A number in the environment.
+fn setting(name: &str) -> Option<i32> {
+    std::env::var(name).ok()?.parse().ok()
+}
+
+/// The release that is imitated, as `ncclGetVersion` gives it.
+fn version() -> i32 {
+    setting("SOFTGPU_NCCL_VERSION").unwrap_or(22809)
+}
+
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

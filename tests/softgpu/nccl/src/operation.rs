@@ -49,6 +49,11 @@ impl Operation {
         !matches!(self.kind, Kind::Send | Kind::Recv)
     }
 
+    /// NCCL queues these behind a group's other collectives.
+    pub fn is_made_of_sends(&self) -> bool {
+        !self.is_collective() || matches!(self.kind, Kind::AlltoAll | Kind::Gather | Kind::Scatter)
+    }
+
     /// The size of the call's `count` elements.
     pub fn block_bytes(&self) -> usize {
         self.count * self.data_type.bytes()

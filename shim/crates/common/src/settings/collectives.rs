@@ -2,11 +2,13 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use super::value::{Parser, Switch};
 
 const RADICES: std::ops::RangeInclusive<u32> = 2..=1024;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Algorithm {
     Ring,
     KRing,
@@ -15,6 +17,8 @@ pub enum Algorithm {
     Permuted,
     ScatterGather,
     Hierarchical,
+    /// One kernel over peer memory, and no schedule.
+    Direct,
 }
 
 impl Algorithm {
@@ -27,6 +31,7 @@ impl Algorithm {
         Self::Permuted,
         Self::ScatterGather,
         Self::Hierarchical,
+        Self::Direct,
     ];
 
     pub const fn name(self) -> &'static str {
@@ -38,6 +43,7 @@ impl Algorithm {
             Self::Permuted => "permuted",
             Self::ScatterGather => "scatter-gather",
             Self::Hierarchical => "hierarchical",
+            Self::Direct => "direct",
         }
     }
 }

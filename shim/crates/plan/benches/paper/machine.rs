@@ -220,9 +220,7 @@ impl Machine {
         let traffic = match step {
             Step::Copy { to, .. } => 2.0 * to.bytes as f64,
             Step::Reduce(reduction) => ((reduction.ways + 1) * reduction.to.bytes) as f64 / 0.8,
-            Step::Permute(permutation) => {
-                (2 * permutation.moved_blocks() * permutation.block_bytes) as f64 / 0.8
-            }
+            Step::Permute(_) => 2.0 * step.bytes_read() as f64 / 0.8,
         };
         self.figures.step_launch + traffic / MEMORY_RATE
     }

@@ -120,7 +120,7 @@ fn cells_of(
         }
         cell
     };
-    Collective::ALL
+    Collective::SCHEDULED
         .into_iter()
         .flat_map(|collective| (10..=30).map(move |power| (collective, power)))
         .map(cell)
@@ -153,7 +153,7 @@ fn print_table(title: &str, cells: &[Cell], contests: impl Fn(&Cell, &Forecast) 
         cell.forecasts.iter().flat_map(|forecast| contests(cell, forecast)).collect::<Vec<_>>()
     };
     for ((name, _), collective) in
-        MACHINES.into_iter().flat_map(|machine| Collective::ALL.map(|it| (machine, it)))
+        MACHINES.into_iter().flat_map(|machine| Collective::SCHEDULED.map(|it| (machine, it)))
     {
         let cells =
             cells.iter().filter(|cell| cell.machine == name && cell.collective == collective);
@@ -190,7 +190,9 @@ fn main() {
     let choices = || {
         cells.iter().flat_map(|cell| cell.forecasts.iter().map(move |forecast| (cell, forecast)))
     };
-    for &algorithm in Algorithm::ALL.iter().filter(|&&algorithm| algorithm != Algorithm::Ring) {
+    for &algorithm in
+        Algorithm::ALL.iter().filter(|it| ![Algorithm::Ring, Algorithm::Direct].contains(it))
+    {
         print_row(
             &format!("Of which {}", algorithm.name()),
             choices().filter_map(|(cell, it)| cell.within(algorithm, it)),

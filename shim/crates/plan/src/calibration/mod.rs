@@ -82,7 +82,11 @@ fn steps() -> [Step; 4] {
     };
     let own = Buffer::Output.span(0..LARGE_STEP);
     let reduction = Reduction { to: own, own, position: 0, ways: 3, stride: LARGE_STEP };
-    let permutation = Permutation { block_bytes: LARGE_STEP / 8, sources: (0..16).rev().collect() };
+    let permutation = Permutation {
+        block_bytes: LARGE_STEP / 8,
+        piece: 0..LARGE_STEP / 8,
+        sources: (0..16).rev().map(Some).collect(),
+    };
     [copy(SMALL), copy(2 * LARGE_STEP), Step::Reduce(reduction), Step::Permute(permutation)]
 }
 

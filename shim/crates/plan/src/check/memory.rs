@@ -1,10 +1,10 @@
-//! One rank's buffers, in cells: the blocks of an Allgather, or the granules of an Allreduce.
+//! One rank's buffers, in cells: the blocks of an Allgather or equal parts of them, or the granules of an Allreduce.
 
 use std::ops::Range;
 
 use super::Flaw;
 use super::terms::Term;
-use crate::{Buffer, Collective, GRANULE, Permutation, Schedule, Span};
+use crate::{Buffer, Collective, GRANULE, Schedule, Span};
 
 /// Cell number `index` of the ranks' inputs, combined as `term` says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,7 +24,9 @@ impl Cell {
 }
 
 pub struct RankMemory {
-    cell_bytes: usize,
+    pub cell_bytes: usize,
+    /// The rank's own block of an Allgather in place.
+    kept: Option<Span>,
     /// Both indexed by [`Buffer`].
     sizes: [usize; 3],
     cells: [Vec<Cell>; 3],
@@ -33,10 +35,12 @@ pub struct RankMemory {
 impl RankMemory {
     pub fn new(schedule: &Schedule, rank: usize, in_place: bool) -> Self {
         let (collective, bytes) = (schedule.collective(), schedule.bytes());
-        let (cell_bytes, first_in_place) = match collective {
-            Collective::Allgather => (bytes.max(1), rank),
-            Collective::Allreduce => (GRANULE, 0),
-        };
+        let gathers = collective == Collective::Allgather;
+        let cell_bytes =
+            if gathers { common_divisor(bytes, schedule.piece_bytes()).max(1) } else { GRANULE };
+        let kept =
+            (gathers && in_place).then(|| Buffer::Output.span(rank * bytes..(rank + 1) * bytes));
+        let first_in_place = kept.map_or(0, |it| it.offset / cell_bytes);
         let output_bytes = collective.output_bytes(bytes, schedule.topology().ranks());
         let sizes = [if in_place { 0 } else { bytes }, output_bytes, schedule.scratch_bytes()];
         let mut cells = sizes.map(|size| vec![Cell::UNWRITTEN; size.div_ceil(cell_bytes)]);
@@ -46,7 +50,7 @@ impl RankMemory {
             cells[buffer as usize][first + index] =
                 Cell::input(rank, index, cell_bytes.min(bytes - offset));
         }
-        Self { cell_bytes, sizes, cells }
+        Self { cell_bytes, kept, sizes, cells }
     }
 
     pub fn output(&self) -> &[Cell] {
@@ -77,7 +81,7 @@ impl RankMemory {
     }
 
     pub fn write(&mut self, span: Span, cells: &[Cell]) -> Result<(), Flaw> {
-        if span.buffer == Buffer::Input {
+        if span.buffer == Buffer::Input || self.kept.is_some_and(|it| it.overlaps(span)) {
             return Err(Flaw::InputWritten);
         }
         if cells.iter().map(|cell| cell.bytes).sum::<usize>() != span.bytes {
@@ -87,20 +91,8 @@ impl RankMemory {
         self.cells[span.buffer as usize][place].copy_from_slice(cells);
         Ok(())
     }
+}
 
-    /// Goes cycle by cycle, as the kernel does.
-    pub fn permute(&mut self, permutation: &Permutation) -> Result<(), Flaw> {
-        let output = &mut self.cells[Buffer::Output as usize];
-        let mut sources = permutation.sources.clone();
-        sources.sort_unstable();
-        if permutation.block_bytes != self.cell_bytes
-            || !sources.into_iter().eq(0..output.len() as u32)
-        {
-            return Err(Flaw::NotAPermutation);
-        }
-        for cycle in permutation.cycles() {
-            cycle.windows(2).for_each(|pair| output.swap(pair[0] as usize, pair[1] as usize));
-        }
-        Ok(())
-    }
+fn common_divisor(one: usize, other: usize) -> usize {
+    if other == 0 { one } else { common_divisor(other, one % other) }
 }

@@ -45,8 +45,6 @@ pub enum Flaw {
     Race(Span),
     #[error("a reduction combines different elements")]
     MixedElements,
-    #[error("the sources of a permutation are not each block once")]
-    NotAPermutation,
     #[error("the output is wrong at byte {0}")]
     WrongResult(usize),
     #[error("at byte {0} the order of reduction differs from rank 0's, and so may the bits")]
@@ -174,7 +172,9 @@ impl Run {
                 }
                 memory.write(reduction.to, &result)
             }
-            Step::Permute(permutation) => memory.permute(permutation),
+            Step::Permute(permutation) => permutation
+                .moves()
+                .try_for_each(|[from, to]| self.take(rank, &Step::Copy { from, to })),
         }
     }
 
@@ -187,11 +187,14 @@ impl Run {
         for (rank, memory) in self.memories.iter().enumerate() {
             for (index, &cell) in memory.output().iter().enumerate() {
                 let flaw = match schedule.collective() {
-                    Collective::Allgather if cell != Cell::input(index, 0, bytes) => {
-                        Flaw::WrongResult(index * bytes)
+                    Collective::Allgather => {
+                        let (size, offset) = (memory.cell_bytes, index * memory.cell_bytes);
+                        if cell == Cell::input(offset / bytes, offset % bytes / size, size) {
+                            continue;
+                        }
+                        Flaw::WrongResult(offset)
                     }
-                    Collective::Allgather => continue,
-                    Collective::Allreduce => {
+                    _ => {
                         let offset = index * GRANULE;
                         if rank == 0 && !complete.contains(&cell.term)
                             || cell.index as usize != index

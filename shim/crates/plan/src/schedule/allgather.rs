@@ -1,19 +1,41 @@
-//! The Allgather algorithms. All gather straight into the output, so none needs scratch.
+//! The Allgather algorithms. Most gather straight into the output.
 //!
 //! A message must be contiguous. Algorithms that would send scattered blocks therefore give each
-//! rank a slot other than its own block, and end with one permutation.
+//! rank a slot in the scratch, and end with one permutation. In the output, those slots would disturb the
+//! rank's own block, which the program may be reading.
 
 use std::ops::Range;
 
 use super::radix::{Team, factors, reverse_digits};
+use super::{GRANULE, in_node};
 use crate::topology::inverse;
-use crate::{Algorithm, Buffer, Method, Permutation, Round, Span, Step, Topology};
+use crate::{Algorithm, Buffer, Method, NodeExchange, Permutation, Round, Span, Step, Topology};
 
 pub struct Allgather<'a> {
     pub topology: &'a Topology,
     pub rank: usize,
     pub in_place: bool,
     pub block_bytes: usize,
+    /// The part of each block that these rounds gather. It is all of it, unless the slots are in the scratch.
+    pub piece: Range<usize>,
+    pub slots_in: Buffer,
+}
+
+pub fn uses_scratch(topology: &Topology, Method { algorithm, radix }: Method) -> bool {
+    let is_in_order = || topology.by_node().is_sorted();
+    match algorithm {
+        Algorithm::Permuted => {
+            !is_in_order() || factors(topology.ranks(), radix, topology.smallest_node()).len() > 1
+        }
+        Algorithm::Hierarchical => {
+            !is_in_order() || topology.nodes() > 1 && topology.largest_node() > 1
+        }
+        _ => false,
+    }
+}
+
+pub fn largest_piece(topology: &Topology, scratch_limit: usize) -> usize {
+    (scratch_limit / topology.ranks() / GRANULE).max(1) * GRANULE
 }
 
 impl Allgather<'_> {
@@ -26,7 +48,7 @@ impl Allgather<'_> {
             Algorithm::Multiplying => self.multiply(rank, &factors(), |slot| slot),
             Algorithm::Permuted => return self.far_first(factors()),
             Algorithm::Hierarchical => return self.rails_then_node(radix),
-            Algorithm::ScatterGather => {
+            Algorithm::ScatterGather | Algorithm::Direct => {
                 unreachable!("a schedule is made only for the collective's algorithms")
             }
         };
@@ -34,7 +56,7 @@ impl Allgather<'_> {
     }
 
     fn slots(&self, slots: Range<usize>) -> Span {
-        Buffer::Output.span(slots.start * self.block_bytes..slots.end * self.block_bytes)
+        self.slots_in.span(slots.start * self.piece.len()..slots.end * self.piece.len())
     }
 
     fn slot(&self, slot: usize) -> Span {
@@ -43,11 +65,12 @@ impl Allgather<'_> {
 
     /// Puts the rank's own block in its slot.
     fn seed(&self, slot: usize) -> Round {
-        let own = if self.in_place {
-            self.slot(self.rank)
+        let (buffer, start) = if self.in_place {
+            (Buffer::Output, self.rank * self.block_bytes)
         } else {
-            Buffer::Input.span(0..self.block_bytes)
+            (Buffer::Input, 0)
         };
+        let own = buffer.span(start + self.piece.start..start + self.piece.end);
         let mut round = Round::default();
         round.copy(own, self.slot(slot));
         round
@@ -55,9 +78,14 @@ impl Allgather<'_> {
 
     /// Surrounds `rounds`, which gather each rank's block in the slot that `slot_of` gives it.
     fn in_slots(&self, slot_of: &[usize], rounds: Vec<Round>) -> Vec<Round> {
-        let sources = slot_of.iter().map(|&slot| slot as u32).collect();
-        let permutation = Permutation { block_bytes: self.block_bytes, sources };
-        let last = (permutation.moved_blocks() > 0).then(|| Round::of(Step::Permute(permutation)));
+        let source = |(rank, &slot): (usize, &usize)| {
+            (!self.in_place || rank != self.rank).then_some(slot as u32)
+        };
+        let sources = slot_of.iter().enumerate().map(source).collect();
+        let permutation =
+            Permutation { block_bytes: self.block_bytes, piece: self.piece.clone(), sources };
+        let last =
+            (self.slots_in == Buffer::Scratch).then(|| Round::of(Step::Permute(permutation)));
         [self.seed(slot_of[self.rank])].into_iter().chain(rounds).chain(last).collect()
     }
 
@@ -177,12 +205,19 @@ impl Allgather<'_> {
             starts.push(rank_in.len());
         }
         let slot_of = inverse(&rank_in);
-        let whole_rail = |rail: usize| self.slots(starts[rail * nodes]..starts[(rail + 1) * nodes]);
+        let whole_rail = |rail: usize| {
+            let [start, end] =
+                [rail, rail + 1].map(|it| starts[it.min(rails) * nodes] * self.piece.len());
+            start..end
+        };
 
         let (node, place) = (topology.node_of(self.rank), topology.place_in_node(self.rank));
         let (mates, rail) =
             (Team { members: topology.members(node).to_vec(), position: place }, place % rails);
-        let (mut handover, mut sharing) = (Round::default(), Round::default());
+        let parts = (0..mates.members.len()).map(whole_rail).collect();
+        let sharing =
+            in_node(&mates, NodeExchange { reduces: false, source: self.slots_in, parts });
+        let mut handover = Round::default();
         let mut along_rail = self.bruck(
             node,
             nodes,
@@ -194,13 +229,9 @@ impl Allgather<'_> {
             riders(rail, node)
                 .skip(1)
                 .for_each(|rider| handover.receive(rider, self.slot(slot_of[rider])));
-            mates.others().for_each(|(_, mate)| sharing.send(mate, whole_rail(rail)));
         } else {
             handover.send(mates.members[rail], self.slot(slot_of[self.rank]));
             along_rail.fill(Round::default());
-        }
-        for (rail, mate) in mates.others().filter(|&(place, _)| place < rails) {
-            sharing.receive(mate, whole_rail(rail));
         }
 
         let handover = (topology.largest_node() > rails).then_some(handover);

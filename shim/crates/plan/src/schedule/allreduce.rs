@@ -5,9 +5,9 @@
 
 use std::ops::Range;
 
-use super::GRANULE;
 use super::radix::{Team, factors};
-use crate::{Algorithm, Buffer, Method, Reduction, Round, Topology};
+use super::{GRANULE, in_node};
+use crate::{Algorithm, Buffer, Method, NodeExchange, Reduction, Round, Topology};
 
 pub struct Allreduce<'a> {
     pub topology: &'a Topology,
@@ -78,9 +78,10 @@ impl Allreduce<'_> {
         let (mut scatters, mut gathers) = (Vec::new(), Vec::new());
         let mut range = self.piece.clone();
         for (step, team) in teams.iter().enumerate() {
-            scatters.push(scatter(team, team.members.len(), &range, self.source(step)));
-            gathers.push(gather(team, team.members.len(), &range));
-            range = part(&range, team.members.len(), team.position);
+            let parts = parts(team, team.members.len(), &range);
+            scatters.push(scatter(team, &parts, self.source(step)));
+            gathers.push(gather(team, &parts, Buffer::Output));
+            range = parts[team.position].clone();
         }
         scatters.into_iter().chain(gathers.into_iter().rev()).collect()
     }
@@ -95,7 +96,13 @@ impl Allreduce<'_> {
             topology.smallest_node(),
         );
         let mates = Team { members: topology.members(node).to_vec(), position: rail };
-        let mut rounds = vec![scatter(&mates, rails, &self.piece, self.source(0))];
+        let among_mates = |reduces, source| {
+            in_node(
+                &mates,
+                NodeExchange { reduces, source, parts: parts(&mates, rails, &self.piece) },
+            )
+        };
+        let mut rounds = vec![among_mates(true, self.source(0))];
         if rail < rails {
             let teams = Team::for_each_digit(node, factors, |node| topology.members(node)[rail]);
             rounds.extend(
@@ -105,7 +112,7 @@ impl Allreduce<'_> {
             );
         }
         rounds.resize(1 + factors.len(), Round::default());
-        rounds.push(gather(&mates, rails, &self.piece));
+        rounds.push(among_mates(false, Buffer::Output));
         rounds
     }
 }
@@ -117,31 +124,27 @@ fn exchange(team: &Team, range: &Range<usize>, source: Buffer) -> Round {
     round
 }
 
-/// Each of the first `owners` members ends with the team's reduction of its own part of `range`.
-fn scatter(team: &Team, owners: usize, range: &Range<usize>, source: Buffer) -> Round {
-    let mut round = if team.position < owners {
-        collect(team, part(range, owners, team.position), source)
-    } else {
-        Round::default()
-    };
-    for (owner, peer) in team.others().filter(|&(position, _)| position < owners) {
-        round.send(peer, source.span(part(range, owners, owner)));
+/// Each member ends with the team's reduction of its own part.
+pub(super) fn scatter(team: &Team, parts: &[Range<usize>], source: Buffer) -> Round {
+    let mut round = collect(team, parts[team.position].clone(), source);
+    team.others().for_each(|(owner, peer)| round.send(peer, source.span(parts[owner].clone())));
+    round
+}
+
+/// Every member ends with the others' parts.
+pub(super) fn gather(team: &Team, parts: &[Range<usize>], buffer: Buffer) -> Round {
+    let mut round = Round::default();
+    for (position, peer) in team.others() {
+        round.send(peer, buffer.span(parts[team.position].clone()));
+        round.receive(peer, buffer.span(parts[position].clone()));
     }
     round
 }
 
-/// Every member ends with the parts that [`scatter`] left with their owners.
-fn gather(team: &Team, owners: usize, range: &Range<usize>) -> Round {
-    let mut round = Round::default();
-    for (position, peer) in team.others() {
-        if team.position < owners {
-            round.send(peer, Buffer::Output.span(part(range, owners, team.position)));
-        }
-        if position < owners {
-            round.receive(peer, Buffer::Output.span(part(range, owners, position)));
-        }
-    }
-    round
+/// One for each member of the team, of which only the first `owners` get anything.
+fn parts(team: &Team, owners: usize, range: &Range<usize>) -> Vec<Range<usize>> {
+    let of = |member| if member < owners { part(range, owners, member) } else { 0..0 };
+    (0..team.members.len()).map(of).collect()
 }
 
 /// Receives `range` from every other member, and reduces it.

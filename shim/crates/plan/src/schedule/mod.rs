@@ -6,12 +6,13 @@ mod radix;
 
 use std::collections::BTreeSet;
 
-use crate::{Collective, Method, Round, Topology};
+use crate::{Buffer, Collective, Method, NodeExchange, Round, Topology};
 use allgather::Allgather;
 use allreduce::Allreduce;
+use radix::Team;
 pub(crate) use radix::factors;
 
-/// The most scratch that a schedule uses. A larger Allreduce goes in pieces.
+/// The most scratch that a schedule uses. A larger call goes in pieces.
 pub const SCRATCH_LIMIT: usize = 64 << 20;
 
 /// An Allreduce is cut at multiples of this, which suits every element type and the widest access.
@@ -45,13 +46,17 @@ impl<'a> Schedule<'a> {
 
     /// The same call within another limit, which is raised if it is less than a granule for each peer.
     pub fn with_scratch_limit(self, limit: usize) -> Self {
-        match self.collective {
-            Collective::Allgather => self,
-            Collective::Allreduce => Self {
-                piece_bytes: allreduce::largest_piece(self.topology, self.method, limit),
-                ..self
-            },
-        }
+        let piece_bytes = match self.collective {
+            Collective::Allreduce => allreduce::largest_piece(self.topology, self.method, limit),
+            _ if self.permutes() => allgather::largest_piece(self.topology, limit),
+            _ => usize::MAX,
+        };
+        Self { piece_bytes, ..self }
+    }
+
+    /// For an Allgather.
+    fn permutes(&self) -> bool {
+        allgather::uses_scratch(self.topology, self.method)
     }
 
     pub fn topology(&self) -> &'a Topology {
@@ -88,10 +93,11 @@ impl<'a> Schedule<'a> {
     /// The scratch that is enough for every rank.
     pub fn scratch_bytes(&self) -> usize {
         match self.collective {
-            Collective::Allgather => 0,
             Collective::Allreduce => {
                 allreduce::scratch_bytes(self.topology, self.method, self.piece_bytes())
             }
+            _ if self.permutes() => self.topology.ranks() * self.piece_bytes(),
+            _ => 0,
         }
     }
 
@@ -99,13 +105,15 @@ impl<'a> Schedule<'a> {
     /// differ in it.
     pub fn rounds(&self, rank: usize, in_place: bool) -> impl Iterator<Item = Round> + use<'a> {
         let Self { topology, collective, method, bytes, piece_bytes } = *self;
-        (0..bytes).step_by(piece_bytes).flat_map(move |start| match collective {
-            Collective::Allgather => {
-                Allgather { topology, rank, in_place, block_bytes: bytes }.rounds(method)
-            }
-            Collective::Allreduce => {
-                let piece = start..start + piece_bytes.min(bytes - start);
-                Allreduce { topology, rank, in_place, piece }.rounds(method)
+        let slots_in = if self.scratch_bytes() > 0 { Buffer::Scratch } else { Buffer::Output };
+        (0..bytes).step_by(piece_bytes).flat_map(move |start| {
+            let piece = start..start + piece_bytes.min(bytes - start);
+            match collective {
+                Collective::Allreduce => {
+                    Allreduce { topology, rank, in_place, piece }.rounds(method)
+                }
+                _ => Allgather { topology, rank, in_place, block_bytes: bytes, piece, slots_in }
+                    .rounds(method),
             }
         })
     }
@@ -120,4 +128,11 @@ impl<'a> Schedule<'a> {
             .flat_map(|round| round.sends.into_iter().chain(round.receives));
         transfers.map(|transfer| transfer.peer).collect()
     }
+}
+
+/// The round in both its forms. The team is all the members of a node.
+fn in_node(mates: &Team, exchange: NodeExchange) -> Round {
+    let form = if exchange.reduces { allreduce::scatter } else { allreduce::gather };
+    let round = form(mates, &exchange.parts, exchange.source);
+    Round { in_node: Some(exchange).filter(NodeExchange::suits_a_kernel), ..round }
 }

@@ -23,5 +23,5 @@ fn every_algorithm() -> impl Iterator<Item = (Collective, Algorithm)> {
     let of = |collective: Collective| {
         collective.algorithms().iter().map(move |&algorithm| (collective, algorithm))
     };
-    Collective::ALL.into_iter().flat_map(of)
+    Collective::SCHEDULED.into_iter().flat_map(of)
 }

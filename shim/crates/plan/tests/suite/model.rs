@@ -118,7 +118,7 @@ fn reductions_and_permutations_take_their_time() {
         [1, 4],
         profile(1.0, 1.0),
         (Allgather, Permuted, 2),
-        FIRST_COPY + rounds + (3.0 + 2.0 * 4.0),
+        FIRST_COPY + rounds + (3.0 + 4.0 * 4.0),
     );
 }
 
@@ -178,7 +178,7 @@ fn on_uneven_nodes_following_one_loses_under_a_quarter() {
             Model::new(&topology, &Profile::NOMINAL),
             Model::following_all(&topology, &Profile::NOMINAL),
         );
-        for (collective, bytes) in Collective::ALL
+        for (collective, bytes) in Collective::SCHEDULED
             .into_iter()
             .flat_map(|it| [256, 32 << 10, 4 << 20].map(|bytes| (it, bytes)))
         {
@@ -191,4 +191,16 @@ fn on_uneven_nodes_following_one_loses_under_a_quarter() {
             assert!(loss < 1.25, "{loss}: {collective} of {bytes} on {ranks} ranks by {chosen}");
         }
     }
+}
+
+#[test]
+fn a_kernel_inside_the_node_takes_the_place_of_its_round() {
+    let topology = Topology::uniform(1, 4);
+    let cost = warpshim_plan::DirectCost { latency_us: 3.0, us_per_byte: 0.001 };
+    let time = |direct, bytes| {
+        let model = Model::new(&topology, &Profile::NOMINAL).with_direct(direct);
+        model.time(&schedule(&topology, Allreduce, Hierarchical, 2, bytes))
+    };
+    assert_eq!(time(Some(cost), 64_000), 2.0 * (3.0 + 16.0));
+    assert_eq!(time(Some(cost), 64 << 20), time(None, 64 << 20));
 }

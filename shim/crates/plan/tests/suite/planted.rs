@@ -102,10 +102,10 @@ fn a_block_in_the_wrong_place_is_caught() {
         flaw(Allgather, Permuted, |rounds| permutation(rounds).sources.swap(1, 2)),
         Flaw::WrongResult(_)
     ));
-    assert_eq!(
-        flaw(Allgather, Permuted, |rounds| permutation(rounds).sources[1] = 0),
-        Flaw::NotAPermutation
-    );
+    assert!(matches!(
+        flaw(Allgather, Permuted, |rounds| permutation(rounds).sources[1] = None),
+        Flaw::WrongResult(_)
+    ));
     assert!(matches!(
         flaw(Allgather, Ring, |rounds| rounds[1].sends[0].span.offset = 0),
         Flaw::Unwritten(_)
@@ -153,4 +153,16 @@ fn a_reduction_of_different_elements_is_caught() {
         flaw(Allreduce, Ring, |rounds| reduction(&mut rounds[0]).own.offset -= 16),
         Flaw::MixedElements
     );
+}
+
+#[test]
+fn a_write_to_the_own_block_of_a_call_in_place_is_caught() {
+    let topology = Topology::uniform(2, 4);
+    let schedule = schedule(&topology, Allgather, Permuted, 2, BYTES);
+    let rounds_of = |rank| {
+        let mut rounds: Vec<_> = schedule.rounds(rank, true).collect();
+        permutation(&mut rounds).sources[rank] = Some(0);
+        rounds
+    };
+    assert_eq!(check_rounds(&schedule, |_| true, rounds_of).unwrap_err().flaw, Flaw::InputWritten);
 }

@@ -9,7 +9,7 @@ use warpshim_plan::{
 };
 
 fn proposal() -> Proposal {
-    Proposal::new(&Topology::uniform(16, 4), &Profile::NOMINAL)
+    Proposal::new(&Model::new(&Topology::uniform(16, 4), &Profile::NOMINAL))
 }
 
 /// The table where NCCL always takes 1, and each trial what `ours` says.
@@ -79,7 +79,7 @@ fn reach(room_mib: usize, nccl: f64, gains: impl Fn(Collective, usize) -> bool) 
             nccl,
         })
     });
-    Collective::ALL.map(|collective| {
+    Collective::SCHEDULED.map(|collective| {
         let replaced = proposal.trials().iter().filter(|trial| {
             trial.collective == collective && table.choose(collective, trial.bytes).is_some()
         });
@@ -152,7 +152,7 @@ fn every_layout_gets_a_proposal_that_never_has_a_large_prime_as_a_team() {
         layouts.into_iter().chain([Topology::new((0..101).map(|rank| rank * rank % 13))])
     {
         for Trial { collective, method, bytes } in
-            Proposal::new(&topology, &Profile::NOMINAL).trials().iter().copied()
+            Proposal::new(&Model::new(&topology, &Profile::NOMINAL)).trials().iter().copied()
         {
             let schedule = crate::schedule(
                 &topology,

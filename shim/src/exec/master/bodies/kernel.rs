@@ -14,9 +14,9 @@ use warpshim_ptx::{Body, Ineligible, Progress};
 
 use crate::cache::Key;
 use crate::driver;
-use crate::exec::master::lanes::pinned::Pinned;
 use crate::exec::master::policy::spread::Reports;
 use crate::state::code::{Kernel, KernelHandle};
+use crate::state::pinned::Pinned;
 
 pub struct Candidate {
     pub handle: KernelHandle,

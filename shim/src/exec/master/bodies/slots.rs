@@ -13,7 +13,7 @@ use warpshim_ptx::Body;
 use super::kernel::{Candidate, KernelKeys};
 use crate::cache::Key;
 use crate::exec::master::lanes::memory::MAX_BODIES;
-use crate::exec::master::lanes::pinned::Pinned;
+use crate::state::pinned::Pinned;
 use crate::tuning::master::SPARE_RUNS;
 
 /// The built-in bodies come first in every master.

@@ -14,8 +14,8 @@ use super::stamps::{self, StampSlots};
 use crate::driver::{self, Event, RawStream};
 use crate::exec::master::lanes::lane::Lane;
 use crate::exec::master::lanes::memory::ControlBlock;
-use crate::exec::master::lanes::pinned::Pinned;
 use crate::exec::master::waiting::SyncPoint;
+use crate::state::pinned::Pinned;
 use crate::state::{AddressHasher, StreamId};
 use crate::tuning::master::STAMP_SLOTS;
 

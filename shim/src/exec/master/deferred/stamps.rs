@@ -7,8 +7,8 @@ use warpshim_kernels::CARRIED_LANES;
 
 use crate::exec::master::lanes::lane::Lane;
 use crate::exec::master::lanes::memory::ControlBlock;
-use crate::exec::master::lanes::pinned::Pinned;
 use crate::exec::master::task::Task;
+use crate::state::pinned::Pinned;
 use crate::tuning::master::STAMP_SLOTS;
 
 #[repr(C)]

@@ -20,10 +20,10 @@ pub use opening::SharedLauncher;
 
 use super::lanes::handshake::Control;
 use super::lanes::lane::{Lane, Queued};
-use super::lanes::pinned::Pinned;
 use super::task::Task;
 use super::waiting::SyncPoint;
 use crate::driver::{Event, RawStream};
+use crate::state::pinned::Pinned;
 use crate::state::{Context, StreamId, Thread};
 use crate::sync::{Mutex, MutexGuard, rank};
 use crate::tuning::master::LOCK_TIMEOUT;

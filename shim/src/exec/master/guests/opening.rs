@@ -13,9 +13,9 @@ use crate::exec::master::Master;
 use crate::exec::master::dispatcher::{Dispatcher, LastResidency, with_lifetime};
 use crate::exec::master::lanes::lane::Lane;
 use crate::exec::master::lanes::memory::LaneMemory;
-use crate::exec::master::lanes::pinned::{Pinned, can_unpin};
 use crate::exec::master::lanes::ring::Ring;
 use crate::exec::master::policy::sizing::{MasterSize, MasterUse, Sizing};
+use crate::state::pinned::{Pinned, can_unpin};
 use crate::state::{Context, Marker, Stream, StreamId, Thread};
 use crate::tuning::master::{FIRST_GUEST_LANES, SHARED_AGE};
 

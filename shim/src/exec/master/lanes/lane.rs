@@ -9,12 +9,12 @@ use warpshim_kernels::{
 use super::backlog::Backlog;
 use super::handshake::{Control, Offer};
 use super::memory::LaneMemory;
-use super::pinned::Pinned;
 use super::ring::Ring;
 use super::staging::{StagedRange, Staging};
 use crate::driver::Event;
 use crate::exec::master::policy;
 use crate::exec::master::task::{Footprint, Task};
+use crate::state::pinned::Pinned;
 use crate::sync::{poll_for, poll_until};
 use crate::tuning::master::FAULT_POLL;
 

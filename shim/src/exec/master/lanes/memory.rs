@@ -7,12 +7,12 @@ use bytemuck::Zeroable;
 use warpshim_kernels::{CARRIED_LANES, GUEST_LANES, Timings, self_test};
 
 use super::handshake::Control;
-use super::pinned::Pinned;
 use super::ring::Ring;
 use super::staging::{StagingBuffer, StagingPool};
 use crate::driver;
 use crate::exec::master::deferred::StampSlots;
 use crate::state::Context;
+use crate::state::pinned::Pinned;
 use crate::tuning::master::{FIRST_CARRIED_LANES, FIRST_GUEST_LANES, FIRST_STAGED_LANES};
 
 /// The carried lanes come first.

@@ -4,6 +4,5 @@ pub mod backlog;
 pub mod handshake;
 pub mod lane;
 pub mod memory;
-pub mod pinned;
 pub mod ring;
 pub mod staging;

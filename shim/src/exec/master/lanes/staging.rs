@@ -10,9 +10,9 @@ use bytemuck::Zeroable;
 use warpshim_kernels::CacheLine;
 
 use super::memory::LANES;
-use super::pinned::Pinned;
 use crate::driver;
 use crate::state::Context;
+use crate::state::pinned::Pinned;
 use crate::sync::Mutex;
 use crate::tuning::master::{FIRST_STAGED_LANES, MAX_COPY_BYTES};
 

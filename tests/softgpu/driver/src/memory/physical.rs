@@ -143,6 +143,7 @@ impl State {
             windows_security: 0,
             flags: [0; 8],
         };
+        let file = if settings().lossy_links { memory_file(bytes as usize)? } else { file };
         self.add_physical(file, bytes as usize, properties, true)
     }
 }

@@ -121,6 +121,11 @@ fn same_colour(parent: &Communicator, colour: i32, key: i32) -> Result<Vec<usize
     Ok(members)
 }
 
+/// NCCL does not say that a child is in progress. Its parent does.
+fn call_deriving(add: impl FnOnce(&mut Group) -> Result) -> Result {
+    group::call(add).or_else(|code| if code == Code::InProgress { Ok(()) } else { Err(code) })
+}
+
 /// Ending no communicator is no error.
 fn end(comm: Comm, add: impl FnOnce(&mut Group) -> Result) -> Result {
     if comm == 0 { Ok(()) } else { group::call(add) }
@@ -166,11 +171,11 @@ api! {
     }
 
     fn ncclCommSplit(comm: Comm, colour: i32, key: i32, child: Out<Comm>, config: In<Config>) {
-        group::call(|group| derive(group, comm, child, config, move |parent| same_colour(parent, colour, key)))
+        call_deriving(|group| derive(group, comm, child, config, move |parent| same_colour(parent, colour, key)))
     }
 
     fn ncclCommShrink(comm: Comm, excluded: In<i32>, count: i32, child: Out<Comm>, config: In<Config>, flags: i32) {
-        group::call(|group| {
+        call_deriving(|group| {
             require(count > 0, "no rank is excluded")?;
             let excluded = not_null(excluded.slice(count as usize))?.to_vec();
             require(!excluded.contains(&(Communicator::ready(comm)?.mesh.rank as i32)), "an excluded rank must not call")?;
@@ -182,6 +187,22 @@ api! {
                 Ok((0..parent.mesh.ranks).filter(|&rank| !excluded.contains(&(rank as i32))).collect())
             })
         })
+    }
+
+    // Here every rank gives the id.
+    fn ncclCommGrow(comm: Comm, ranks: i32, id: In<UniqueId>, rank: i32, grown: Out<Comm>, config: In<Config>) {
+        group::call(|group| {
+            let rank = if comm == 0 { rank } else { Communicator::ready(comm)?.mesh.rank as i32 };
+            init(group, grown, Gpu::current()?, [rank, ranks], not_null(id.get())?, config)
+        })
+    }
+
+    fn ncclCommSuspend(comm: Comm, _flags: i32) {
+        Communicator::ready(comm)?.wait_for_kernels()
+    }
+
+    fn ncclCommResume(comm: Comm) {
+        Communicator::ready(comm).map(drop)
     }
 
     fn ncclCommFinalize(comm: Comm) {

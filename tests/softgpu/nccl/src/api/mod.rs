@@ -1,4 +1,4 @@
-//! The functions of `nccl.h`, version 2.28.9.
+//! The functions of `nccl.h`, version 2.28.9, and a few later ones.
 
 use std::ffi::c_char;
 
@@ -44,8 +44,6 @@ mod operations;
 /// `ncclComm_t`.
 type Comm = usize;
 
-const VERSION: i32 = 22809;
-
 /// `ncclSimInfo_t`.
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -58,7 +56,7 @@ struct Simulation {
 
 api! {
     fn ncclGetVersion(version: Out<i32>) {
-        not_null(version.set(VERSION))
+        not_null(version.set(crate::version()))
     }
 
     fn ncclGetErrorString(code: i32) -> *const c_char {

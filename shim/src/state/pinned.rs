@@ -1,4 +1,4 @@
-//! Host memory that is pinned in one context, for its masters.
+//! Host memory that is pinned in one context, for kernels of ours.
 
 use std::ffi::c_void;
 use std::ops::Deref;
@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use bytemuck::Zeroable;
 
+use super::Context;
 use crate::driver::{self, Api, OUT_OF_MEMORY};
-use crate::state::Context;
 
 /// A value in pinned memory. The pages are ours and not the driver's, and stay mapped while any such
 /// value is in them. So a thread that seals or waits cannot fault, even if the context ends under it.

@@ -1,15 +1,41 @@
 //! NCCL's functions that the shim calls on its own account, or later than the program did.
 
+mod config;
+
 use std::ffi::c_int;
-use std::ptr;
+use std::time::Duration;
+use std::{ptr, thread};
+
+use bytemuck::{Pod, Zeroable};
+
+pub use config::{CommOptions, Config};
 
 use super::linker::Address;
 use super::{Api, Device, Error, RawStream, Result, SUCCESS, Status};
 
 pub const UNHANDLED_CUDA_ERROR: Status = 1;
 pub const INTERNAL_ERROR: Status = 3;
+pub const INVALID_ARGUMENT: Status = 4;
 pub const INVALID_USAGE: Status = 5;
+pub const REMOTE_ERROR: Status = 6;
 pub const IN_PROGRESS: Status = 7;
+
+// Releases, as `ncclGetVersion` gives them.
+pub const ABORTS_FROM_ANY_THREAD: c_int = 22200;
+pub const SORTS_COMMUNICATORS: c_int = 22600;
+/// Before it, a non-blocking call's thread uses its caller's state, so that may make no other call.
+pub const GROUPS_HAVE_OWN_JOBS: c_int = 22700;
+/// The first whose source has not been read for what replacing its calls assumes.
+pub const FIRST_UNREAD: c_int = 23100;
+
+/// A non-blocking call mostly ends within microseconds. One that takes this many polls is waiting for a peer.
+const QUICK_POLLS: u32 = 10_000;
+const SLOW_POLL: Duration = Duration::from_millis(1);
+
+/// An `ncclUniqueId`, which is passed by value.
+#[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct UniqueId([u8; 128]);
 
 /// An `ncclComm_t`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,56 +65,6 @@ impl DataType {
 impl RedOp {
     pub const SUM: Self = Self(0);
     pub const MAX: Self = Self(2);
-}
-
-/// An `ncclConfig_t` as of NCCL 2.18. Later ones are longer, and earlier ones shorter.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct Config {
-    size: usize,
-    magic: u32,
-    version: u32,
-    blocking: c_int,
-    block_counts: [c_int; 3],
-    network_name: usize,
-    split_share: c_int,
-}
-
-impl Config {
-    const UNSET: c_int = c_int::MIN;
-    const DEFAULT: Self = Self {
-        size: size_of::<Self>(),
-        magic: 0xcafe_beef,
-        version: 21800,
-        blocking: Self::UNSET,
-        block_counts: [Self::UNSET; 3],
-        network_name: 0,
-        split_share: Self::UNSET,
-    };
-
-    /// # Safety
-    ///
-    /// `config` is null, or NCCL has accepted it.
-    pub unsafe fn read(config: *const Self) -> Option<Self> {
-        let mut copy = Self::DEFAULT;
-        (!config.is_null()).then(|| {
-            // SAFETY: a configuration starts with its own size, and any bytes are valid for ours.
-            unsafe {
-                let bytes = (*config.cast::<usize>()).min(size_of::<Self>());
-                ptr::copy_nonoverlapping(config.cast::<u8>(), (&raw mut copy).cast(), bytes);
-            }
-            copy
-        })
-    }
-
-    pub fn is_blocking(&self) -> bool {
-        self.blocking != 0
-    }
-
-    /// Whether communicators that are split from this one use its connections.
-    pub fn shares_with_children(&self) -> bool {
-        self.split_share == 1
-    }
 }
 
 /// What the calls that move data have in common. A call that has one buffer uses `input` for it.
@@ -141,9 +117,35 @@ pub fn group(calls: impl FnOnce() -> Result<()>) -> Result<()> {
     issued.and(call!(ncclGroupEnd()))
 }
 
-/// From NCCL 2.18.
-pub fn can_split() -> bool {
-    Api::ncclCommSplit.address().is_some()
+/// While a call is in progress, asks for its `state` again.
+pub fn awaiting(mut outcome: Result<()>, state: impl Fn() -> Result<()>) -> Result<()> {
+    let mut polls = 0..QUICK_POLLS;
+    while outcome
+        .is_err_and(|it| it.status == IN_PROGRESS && it.api.library() == super::Library::Nccl)
+    {
+        if polls.next().is_some() {
+            thread::yield_now()
+        } else {
+            thread::sleep(SLOW_POLL)
+        }
+        outcome = state();
+    }
+    outcome
+}
+
+/// Zero without NCCL.
+pub fn version() -> c_int {
+    let mut version = 0;
+    call!(ncclGetVersion(&raw mut version => *mut c_int)).map_or(0, |()| version)
+}
+
+impl UniqueId {
+    pub const NONE: Self = Self([0; 128]);
+
+    pub fn new() -> Result<Self> {
+        let mut id = Self::NONE;
+        call!(ncclGetUniqueId(&raw mut id => *mut UniqueId)).map(|()| id)
+    }
 }
 
 impl Comm {
@@ -164,34 +166,40 @@ impl Comm {
         call!(ncclCommCuDevice(self => Comm, &raw mut device => *mut Device)).map(|()| device)
     }
 
-    /// An error that NCCL's own threads have met.
-    pub fn check(self) -> Result<()> {
+    /// An error that NCCL's own threads have met, or that a call is in progress.
+    pub fn state(self) -> Result<()> {
         let mut status = SUCCESS;
         call!(ncclCommGetAsyncError(self => Comm, &raw mut status => *mut Status))?;
-        let is_well = matches!(status, SUCCESS | IN_PROGRESS);
-        if is_well { Ok(()) } else { Err(Error { api: Api::ncclCommGetAsyncError, status }) }
+        if status == SUCCESS {
+            Ok(())
+        } else {
+            Err(Error { api: Api::ncclCommGetAsyncError, status })
+        }
     }
 
-    /// The same ranks and configuration. Waits for every rank, outside any stream.
-    pub fn duplicate(self) -> Result<Self> {
-        self.split_whole(ptr::null())
+    /// Only the former.
+    pub fn check(self) -> Result<()> {
+        self.state().or_else(|cause| if cause.status == IN_PROGRESS { Ok(()) } else { Err(cause) })
     }
 
-    /// Like [`Self::duplicate`], but the result does not share its connections with its own children.
-    pub fn duplicate_unsharing(self) -> Result<Self> {
-        self.split_whole(&Config { split_share: 0, ..Config::DEFAULT })
+    /// Makes a communicator on the current GPU, and waits for that.
+    pub fn join(id: UniqueId, rank: usize, ranks: usize, options: &CommOptions) -> Result<Self> {
+        let (mut comm, config) = (Self::NONE, options.for_duplicate());
+        let started = call!(ncclCommInitRankConfig(
+            &raw mut comm => *mut Comm, ranks as c_int => c_int, id => UniqueId, rank as c_int => c_int,
+            &raw const config => *const Config
+        ));
+        awaiting(started, || comm.state()).map(|()| comm)
     }
 
-    fn split_whole(self, config: *const Config) -> Result<Self> {
-        let (key, mut copy) = (self.rank()? as c_int, Self::NONE);
+    /// Waits for every rank, outside any stream. It is a split that makes nothing.
+    pub fn meet(self) -> Result<()> {
+        const NO_COLOUR: c_int = -1;
+        // A thread of NCCL's may write it at any later time.
+        let none = Box::into_raw(Box::new(Self::NONE));
         call!(ncclCommSplit(
-            self => Comm, 0 => c_int, key => c_int, &raw mut copy => *mut Comm, config => *const Config
-        ))?;
-        Ok(copy)
-    }
-
-    pub fn finalize(self) -> Result<()> {
-        call!(ncclCommFinalize(self => Comm))
+            self => Comm, NO_COLOUR => c_int, 0 => c_int, none => *mut Comm, ptr::null() => *const Config
+        ))
     }
 
     pub fn destroy(self) -> Result<()> {
