@@ -80,7 +80,7 @@ struct Channel {
         for (uint32_t polls = 1; missing != 0; ++polls) {
             poll(job.inbox + place, words, missing);
             // Those who are left are still waited for, or their next lines could overtake these.
-            if (missing & gone) give_up(missing);
+            if (missing & gone) give_up(words, missing);
             if (polls % POLLS_BETWEEN_LOOKS == 0) gone = look();
         }
         ++epoch;
@@ -107,8 +107,13 @@ struct Channel {
         return value;
     }
 
-    __device__ void give_up(uint32_t& missing) const {
+    // What is missing becomes all ones, so that a float sum is NaN and does not pass for a result.
+    __device__ __forceinline__ void give_up(Words& words, uint32_t& missing) const {
         asm volatile("st.relaxed.sys.global.u32 [%0], 1;" ::"l"(job.signals + offsetof(DirectSignals, has_failed)) : "memory");
+#pragma unroll
+        for (uint32_t peer = 0; peer < DIRECT_PEERS; ++peer) {
+            if ((missing & gone) >> peer & 1) words[peer] = ~0ull;
+        }
         missing &= ~gone;
     }
 };

@@ -583,7 +583,9 @@ pub mod collective {
     pub const DUPLICATE_TIMEOUT: Duration = seconds(300);
     /// The ranks begin the test of their links together, and it takes microseconds, or a few time slices.
     pub const SELF_TEST_TIMEOUT: Duration = seconds(10);
-    /// What each gives in that test: a full step of one block.
+    /// Once a peer has gone, how often to look whether a kernel has missed it. It only delays a message.
+    pub const LOST_PEER_LOOK: Duration = millis(100);
+    /// What each gives in the test of the links: a full step of one block.
     pub const SELF_TEST_WORDS: usize = 256;
     /// An Allreduce crosses the links once while its bytes, times the ranks beyond two, are at most this: 64 KiB
     /// on 8 GPUs. A second crossing saves about three times those bytes, which NVLink carries in 3 µs.

@@ -1,10 +1,13 @@
-"""The kernels of collectives, and schedules on NVIDIA's NCCL: are they right, and how fast."""
+"""The kernels of collectives, and replaced calls on NVIDIA's NCCL: are they right, and how fast."""
 
 import importlib.util
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
+from typing import NamedTuple
 
 from rig import needs
 from rig.commands import Failure, Outcome, Variables, Words
@@ -18,13 +21,41 @@ PTX = TESTS.parent / "kernels/generated/collectives.ptx"
 LEAST_SHARE = 0.8
 MOST_RANKS = 8
 FORCED = ("ring", "k-ring", "bruck", "multiplying", "permuted", "scatter-gather", "hierarchical")
-COLLECTIVES = ("Allgather", "Allreduce")
+MOST_LOSS = 0.02
+SMALL_BYTES, SMALL_MICROSECONDS = 64 << 10, 5
 # NCCL refuses two ranks on one GPU of one host. As two hosts they talk over the loopback interface.
 AS_TWO_HOSTS = {
     "TEST_RANK_0": "NCCL_HOSTID=another",
     "NCCL_SOCKET_IFNAME": "lo",
     "NCCL_IB_DISABLE": "1",
 }
+
+
+Times = dict[int, tuple[float, float]]
+"""By size, the microseconds of NCCL's call and of ours."""
+
+
+class Case(NamedTuple):
+    source: str
+    name: str
+    choice: str
+
+
+DIRECT_CASES = (
+    Case("direct.cu", "small_sizes", "direct"),
+    Case("graphs.cu", "captured_once_replayed_thrice", "direct"),
+    Case("graphs.cu", "replays_and_eager_calls_in_three_streams", "direct"),
+    *(Case("direct.cu", name, "direct") for name in ("averages", "a_slow_rank", "large_sizes")),
+    Case("direct.cu", "a_killed_rank", "direct"),
+)
+SCHEDULE_CASES = (
+    Case("results.cu", "types_and_operations", "multiplying"),
+    Case("groups.cpp", "only_one_rank_groups", "ring"),
+    Case("graphs.cu", "captured_once_replayed_thrice", "ring"),
+    Case("communicators.cpp", "aborted_by_a_watchdog", "ring"),
+    Case("communicators.cpp", "aborted_on_its_own_gpu", "ring"),
+    *(Case("results.cu", "sizes", choice) for choice in ("auto", *FORCED)),
+)
 
 
 @dataclass(frozen=True)
@@ -83,39 +114,32 @@ def time_kernels(trial: Trial) -> None:
         trial.figure(Figure(f"Kernel: {name}", "GPU", f"{copy / 1e9:.0f} GB/s", ours, target, met))
 
 
-def was_replaced(outcome: Outcome) -> bool:
-    """Each rank is a process of its own, and prints its own summary."""
-    return "collectives that were replaced" in outcome.stderr
+def run_replaced(trial: Trial, words: Words, variables: Variables, choice: str) -> Outcome:
+    outcome = trial.run(words, {**variables, **trial.shim(collectives=choice, summary="1")})
+    # Each rank is a process of its own, and prints its own summary.
+    if choice != "auto" and "collectives that were replaced" not in outcome.stderr:
+        raise Failure("no collective was replaced", outcome)
+    return outcome
 
 
-def check_two_ranks(trial: Trial) -> None:
+def check_two_ranks(cases: Sequence[Case], trial: Trial) -> None:
     nccl = find_nccl(trial.machine)
     assert nccl
     variables = nccl.variables(trial.machine, 2)
-    results = trial.program(nccl.program("programs/collectives/results.cu"))
-    plain = trial.attempt([results, "sizes"], variables)
+
+    def words(case: Case) -> Words:
+        return [trial.program(nccl.program(f"programs/collectives/{case.source}")), case.name]
+
+    plain = trial.attempt(words(cases[0]), variables)
     if plain.status != 0:
         trial.note(f"NCCL cannot run two ranks here even without warpshim: {plain.ending}.")
         trial.result.status = Status.SKIPPED
         return
-    groups = trial.program(nccl.program("programs/collectives/groups.cpp"))
-    communicators = trial.program(nccl.program("programs/collectives/communicators.cpp"))
 
-    def check(case: tuple[Path, str, str]) -> None:
-        program, name, choice = case
-        shim = trial.shim(collectives=choice, summary="1")
-        outcome = trial.run([program, name], {**variables, **shim})
-        if choice != "auto" and not was_replaced(outcome):
-            raise Failure("no collective was replaced", outcome)
+    def check(case: Case) -> None:
+        run_replaced(trial, words(case), variables, case.choice)
 
-    cases = [
-        (results, "types_and_operations", "multiplying"),
-        (groups, "only_one_rank_groups", "ring"),
-        (groups, "captured_once_replayed_thrice", "ring"),
-        (communicators, "aborted_by_a_watchdog", "ring"),
-        (communicators, "aborted_on_its_own_gpu", "ring"),
-        *((results, "sizes", choice) for choice in ("auto", *FORCED)),
-    ][: 2 if trial.quick else None]
+    cases = cases[: 2 if trial.quick else None]
     trial.note(f"{trial.check_each(check, cases)} of {len(cases)} cases pass.")
 
 
@@ -134,28 +158,39 @@ def compare_with_nccl(trial: Trial) -> None:
     native = trial.run(words, variables).result()
 
     def compare(choice: str) -> None:
-        outcome = trial.run(words, {**variables, **trial.shim(collectives=choice, summary="1")})
-        if choice != "auto" and not was_replaced(outcome):
-            raise Failure("no collective was replaced", outcome)
-        for index, collective in enumerate(COLLECTIVES):
+        for collective, ours in run_replaced(trial, words, variables, choice).result().items():
             title = f"{collective} on {ranks} GPUs, {choice}"
             if device.simulated:
                 trial.figure(Figure.unmeasured(title, "a comparison with NCCL"))
                 continue
-            times = {
-                size: (native[size][index], ours[index]) for size, ours in outcome.result().items()
-            }
+            times = {int(size): (native[collective][size], time) for size, time in ours.items()}
             trial.note(
                 f"{title}, in µs by NCCL and with warpshim: "
                 + "; ".join(f"{size} bytes {a:.1f}, {b:.1f}" for size, (a, b) in times.items())
             )
-            gains = [a / b for a, b in times.values()]
-            ours = (
-                f"{geometric_mean(gains):.2f} times as fast ({min(gains):.2f} to {max(gains):.2f})"
-            )
-            trial.figure(Figure(title, "GPU", "NCCL's own", ours))
+            trial.figure(gain(title, times, choice))
+            if (collective, choice) == ("Allreduce in a graph", "direct"):
+                trial.figure(latency(title, times, ranks))
 
-    trial.check_each(compare, ["auto", "multiplying", "hierarchical"][: 2 if trial.quick else None])
+    choices = ["direct", "auto", "multiplying", "hierarchical"]
+    trial.check_each(compare, choices[: 2 if trial.quick else None])
+
+
+def gain(title: str, times: Times, choice: str) -> Figure:
+    gains = [nccls / ours for nccls, ours in times.values()]
+    ours = f"{geometric_mean(gains):.2f} times as fast ({min(gains):.2f} to {max(gains):.2f})"
+    if choice != "auto":
+        return Figure(title, "GPU", "NCCL's own", ours)
+    target, met = f"never over {MOST_LOSS:.0%} slower", min(gains) * (1 + MOST_LOSS) >= 1
+    return Figure(title, "GPU", "NCCL's own", ours, target, met)
+
+
+def latency(title: str, times: Times, ranks: int) -> Figure:
+    small = [pair for size, pair in times.items() if size <= SMALL_BYTES]
+    nccls, ours = map(max, zip(*small, strict=True))
+    title, target = f"{title}, up to 64 KiB", f"{SMALL_MICROSECONDS} µs on {MOST_RANKS} GPUs"
+    met = ours <= SMALL_MICROSECONDS if ranks == MOST_RANKS else None
+    return Figure(title, "GPU", f"{nccls:.1f} µs", f"{ours:.1f} µs", target, met)
 
 
 BANDWIDTH = Step(
@@ -165,14 +200,24 @@ BANDWIDTH = Step(
     time_kernels,
     [KERNELS],
 )
+DIRECT = Step(
+    "direct",
+    "Collectives in one kernel give right results beside NCCL",
+    70,
+    partial(check_two_ranks, DIRECT_CASES),
+    needs=[has_nccl],
+)
 TWO_RANKS = Step(
-    "nccl", "Schedules give right results on NCCL", 90, check_two_ranks, needs=[has_nccl]
+    "nccl",
+    "Schedules give right results on NCCL",
+    90,
+    partial(check_two_ranks, SCHEDULE_CASES),
+    needs=[has_nccl],
 )
 COMPARISON = Step(
     "nccl-speed",
-    "Schedules against NCCL's own collectives",
+    "Replaced collectives against NCCL's own",
     90,
     compare_with_nccl,
     needs=[has_nccl, needs.several_gpus],
 )
-STEPS = [BANDWIDTH, TWO_RANKS, COMPARISON]

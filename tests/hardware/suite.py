@@ -145,6 +145,7 @@ THIRD_SLOTS = (
     *((15, BENCHMARKS[row.name]) for row in device_path.ROWS if not row.should_gain),
     (32, pooling.BANDWIDTH),
     (14, pooling.UNMOVED),
+    (35, collectives.DIRECT),
     (60, collectives.TWO_RANKS),
     (25, collectives.COMPARISON),
     (15, splitting.SPEED_UP),

@@ -1,6 +1,5 @@
 //! Streams: their lives, their captures, and waits for them.
 
-use std::cell::Cell;
 use std::ffi::{c_int, c_uint, c_void};
 
 use cudarc::driver::sys::CUstream_flags::CU_STREAM_NON_BLOCKING;
@@ -8,7 +7,7 @@ use cudarc::driver::sys::CUstream_flags::CU_STREAM_NON_BLOCKING;
 use crate::api::hook::hooks;
 use crate::collective;
 use crate::dispatch::{self, lifetimes};
-use crate::driver::{Graph, RawStream, Status};
+use crate::driver::{RawStream, Status};
 use crate::state::WaitKind;
 
 hooks! {
@@ -47,9 +46,9 @@ hooks! {
         lifetimes::begin_capture(stream.or_default(call.per_thread), || call.forward())
     }
 
-    fn cuStreamEndCapture | cuStreamEndCapture_ptsz (call; stream: RawStream, graph: Option<&'static Cell<Graph>>) {
+    fn cuStreamEndCapture | cuStreamEndCapture_ptsz (call; stream: RawStream, graph: *mut c_void) {
         let stream = stream.or_default(call.per_thread);
-        lifetimes::end_capture(stream, || collective::end_capture(stream, call.forward, || graph.map(Cell::get)))
+        lifetimes::end_capture(stream, || collective::end_capture(stream, || call.forward()))
     }
 
     fn cuStreamBeginCaptureToCig | cuStreamBeginCaptureToCig_ptsz (

@@ -1,5 +1,6 @@
 //! The program's communicators, with what their ranks agreed.
 
+use std::env;
 use std::sync::Arc;
 
 use warpshim_common::ForwardReason;
@@ -90,14 +91,23 @@ pub fn find(comm: Comm) -> Result<Arc<Communicator>, ForwardReason> {
     })
 }
 
-/// Whether this release of NCCL is known to behave as the replacement of its calls assumes.
+/// Whether this release of NCCL, and the driver, are known to behave as the replacement of calls assumes.
 pub fn check_release(is_blocking: bool) -> Result<(), ForwardReason> {
     match nccl::version() {
-        ..nccl::ABORTS_FROM_ANY_THREAD => Err(ForwardReason::OldNccl),
+        ..nccl::OLDEST_ACCEPTED => Err(ForwardReason::OldNccl),
         nccl::FIRST_UNREAD.. => Err(ForwardReason::NewNccl),
         ..nccl::GROUPS_HAVE_OWN_JOBS if !is_blocking => Err(ForwardReason::NonBlocking),
+        _ if !is_blocking && has_few_work_queues() => Err(ForwardReason::NonBlocking),
         _ => Ok(()),
     }
+}
+
+/// Streams that share a queue hold each other up, and a set-up in the background meets the program's collectives in
+/// another order at each rank.
+fn has_few_work_queues() -> bool {
+    const DEFAULT: u32 = 8;
+    env::var("CUDA_DEVICE_MAX_CONNECTIONS")
+        .is_ok_and(|it| it.trim().parse().is_ok_and(|it: u32| it < DEFAULT))
 }
 
 /// Must precede NCCL's freeing of the handle, which another thread may be given at once.

@@ -50,7 +50,8 @@ impl CollectiveKernels {
             stop_when_idle(Thread::current(), context.safepoint, SealReason::Module, timeout)
         };
         let stopped = Backoff::within(&known.idle_backoff, LOAD_TIMEOUT, stop);
-        let loaded = stopped.ok_or("its GPU was never idle, which loading kernels needs")?;
+        let loaded = stopped
+            .ok_or("its GPU was never idle with no capture open, which loading kernels needs")?;
         let kernels =
             loaded.and_then(|_stopped| Self::load(context, &cubin)).map_err(|it| it.to_string())?;
         Ok(known.all.lock().entry(id).or_insert(kernels.into()).clone())

@@ -9,6 +9,7 @@ use std::mem;
 use std::sync::Arc;
 
 use super::communicator::{self, Communicator};
+use super::order::Destination;
 use super::replay::{self, DeferredCall};
 use super::setup::{self, NewComm};
 use crate::driver::nccl::{self, Comm, RedOp};
@@ -20,7 +21,7 @@ struct NcclGroup {
     depth: u32,
     calls: Vec<DeferredCall>,
     /// Those with calls that NCCL has been given, and queues at the group's end.
-    unfinished: Vec<Arc<Communicator>>,
+    unfinished: Vec<(Arc<Communicator>, Destination)>,
     new_comms: Vec<NewComm>,
     cleanups: Vec<Box<dyn FnOnce()>>,
 }
@@ -47,14 +48,22 @@ pub fn set_up_when_made(new_comms: Vec<NewComm>) -> Status {
     SUCCESS
 }
 
-/// Lets a blocking communicator's order take in a call that NCCL has been given.
-pub fn finish_once_queued(communicator: Arc<Communicator>) {
-    if is_open() { current().unfinished.push(communicator) } else { finish(&communicator) }
+/// Lets a communicator's order take in a call that NCCL has been given.
+pub fn finish_once_queued(communicator: Arc<Communicator>, to: Destination) {
+    if is_open() {
+        current().unfinished.push((communicator, to))
+    } else {
+        finish(&communicator, to)
+    }
 }
 
-/// It fails only once the context has.
-fn finish(communicator: &Communicator) {
-    let _ = communicator.open_runner().map(|it| it.order.finish());
+fn finish(communicator: &Communicator, to: Destination) {
+    let Some(runner) = communicator.open_runner() else { return };
+    runner.order.finish_later(vec![to]);
+    if communicator.options.is_blocking {
+        // It fails only once the context has.
+        let _ = runner.order.finish();
+    }
 }
 
 /// Runs `cleanup` once the calls so far have taken effect.
@@ -81,7 +90,7 @@ impl NcclGroup {
         let mut status = forward();
         let is_well = |status| matches!(status, SUCCESS | nccl::IN_PROGRESS);
         let or_ours = |status, ours| if ours == SUCCESS { status } else { ours };
-        self.unfinished.iter().for_each(|it| finish(it));
+        self.unfinished.iter().for_each(|(communicator, to)| finish(communicator, *to));
         if !is_well(status) {
             setup::give_up(self.new_comms);
         } else if !self.new_comms.is_empty() {

@@ -34,7 +34,7 @@ use once_cell::sync::OnceCell;
 use warpshim_common::{CollectiveMode, ForwardReason, error, settings, warn};
 
 use crate::driver::nccl::{self, Comm};
-use crate::driver::{Api, Graph, RawStream, SUCCESS, Status};
+use crate::driver::{Api, RawStream, SUCCESS, Status};
 use crate::state::{self, code::is_nccl_kernel};
 use crate::sync::Mutex;
 use communicator::Communicator;
@@ -82,11 +82,7 @@ pub fn issue_one_sided(comm: Comm, stream: RawStream, forward: impl FnOnce() -> 
         return forward();
     };
     let status = order.follow(to).map_or(nccl::UNHANDLED_CUDA_ERROR, |()| forward());
-    order.finish_later(vec![to]);
-    communicator
-        .filter(|it| it.options.is_blocking)
-        .into_iter()
-        .for_each(group::finish_once_queued);
+    communicator.into_iter().for_each(|it| group::finish_once_queued(it, to));
     status
 }
 
@@ -101,30 +97,25 @@ pub fn async_error(
     Ok(match (ask()?, communicator::find(comm)) {
         (SUCCESS, Ok(communicator)) => match communicator.open_runner() {
             Some(runner) => nccl::status_of(runner.order.finish().and_then(|()| runner.check())),
-            None => communicator.failure,
+            None if communicator.failure != SUCCESS => communicator.failure,
+            None => nccl::status_of(communicator.runner().map_or(Ok(()), |it| it.check())),
         },
         (nccls, _) => nccls,
     })
 }
 
-/// Serves the end of a capture. `captured` reads the graph.
-pub fn end_capture(
-    stream: RawStream,
-    forward: impl FnOnce() -> Status,
-    captured: impl FnOnce() -> Option<Graph>,
-) -> Status {
+/// Serves the end of a capture.
+pub fn end_capture(stream: RawStream, forward: impl FnOnce() -> Status) -> Status {
     if settings().collectives == CollectiveMode::Off {
         return forward();
     }
     let (capture, status) = (stream.capture_id(), forward());
-    let (Ok(Some(id)), graph) = (capture, (status == SUCCESS).then(captured).flatten()) else {
-        return status;
-    };
+    let Ok(Some(id)) = capture else { return status };
     let communicators = communicator::all();
     let ended = communicators
         .iter()
         .filter_map(|it| it.runner())
-        .try_for_each(|it| it.order.capture_ended(id, graph));
+        .try_for_each(|it| it.order.capture_ended(id, status == SUCCESS));
     ended
         .inspect_err(|cause| error!("cannot keep a graph's collectives in order: {cause}"))
         .map_or_else(|it| it.status, |()| status)

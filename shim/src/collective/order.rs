@@ -32,6 +32,7 @@ pub struct CallOrder {
 struct CapturedCalls {
     id: u64,
     latest: Event,
+    graph: Graph,
     last_nodes: Vec<Node>,
 }
 
@@ -58,7 +59,7 @@ impl CallOrder {
     /// The default streams are those of the communicator's GPU.
     pub fn destination(&self, stream: RawStream) -> Result<Destination> {
         self.context()
-            .while_current(|| stream.capture_id())?
+            .entered(|| stream.capture_id())?
             .map(|capture| Destination { stream, capture })
     }
 
@@ -66,7 +67,7 @@ impl CallOrder {
     pub fn follow(&self, Destination { stream, capture }: Destination) -> Result<()> {
         let in_capture =
             |id| self.captures.lock().iter().find(|it| it.id == id).map(|it| it.latest);
-        self.context().while_current(|| match capture.map(in_capture) {
+        self.context().entered(|| match capture.map(in_capture) {
             None => stream.wait_for(self.latest.event()),
             Some(Some(event)) => stream.wait_for(event),
             Some(None) if self.orders_graphs => stream.wait_at_replay_for(self.latest.event()),
@@ -76,12 +77,13 @@ impl CallOrder {
 
     /// Makes what is in the stream the communicator's latest call.
     pub fn mark(&self, Destination { stream, capture }: Destination) -> Result<()> {
-        self.context().while_current(|| {
+        self.context().entered(|| {
             let Some(id) = capture else { return self.latest.event().record(stream) };
             self.has_been_captured.get_or_init(|| ());
             let latest = self.take_capture(id).map_or_else(Event::untimed, |it| Ok(it.latest))?;
-            let last_nodes = latest.record(stream).and_then(|()| stream.last_captured_nodes())?;
-            self.captures.lock().push(CapturedCalls { id, latest, last_nodes });
+            let (graph, last_nodes) =
+                latest.record(stream).and_then(|()| stream.last_captured_nodes())?;
+            self.captures.lock().push(CapturedCalls { id, latest, graph, last_nodes });
             Ok(())
         })?
     }
@@ -104,13 +106,13 @@ impl CallOrder {
         all.iter().rev().skip(1).try_for_each(|&it| self.follow(it))
     }
 
-    /// `graph` is what the capture has given, unless it failed.
-    pub fn capture_ended(&self, id: u64, graph: Option<Graph>) -> Result<()> {
+    pub fn capture_ended(&self, id: u64, has_succeeded: bool) -> Result<()> {
         let Some(calls) = self.take_capture(id) else { return Ok(()) };
         let _ = calls.latest.destroy();
-        let record = |graph: Graph| graph.add_record(self.latest.event(), &calls.last_nodes);
-        self.context()
-            .while_current(|| graph.filter(|_| self.orders_graphs).map_or(Ok(()), record))?
+        if !has_succeeded || !self.orders_graphs {
+            return Ok(());
+        }
+        self.context().entered(|| calls.graph.add_record(self.latest.event(), &calls.last_nodes))?
     }
 
     /// Waits for every call so far.
@@ -118,7 +120,7 @@ impl CallOrder {
         let Some(_alive) = self.latest.context().keep_alive() else { return Ok(()) };
         let context = self.context();
         if self.sees_all_calls() {
-            context.while_current(|| self.latest.event().synchronize())?
+            context.entered(|| self.latest.event().synchronize())?
         } else {
             context.synchronize()
         }

@@ -45,8 +45,8 @@ impl CollectiveRunner {
 
     /// Whether a peer has been lost, or NCCL's own threads have met an error on the duplicate.
     pub fn check(&self) -> Result<()> {
-        let Some(_pass) = self.gate.enter() else { return Ok(()) };
         self.links.iter().try_for_each(|it| it.watch.check())?;
+        let Some(_pass) = self.gate.enter() else { return Ok(()) };
         self.duplicate.iter().try_for_each(|it| it.comm.check())
     }
 
@@ -65,7 +65,7 @@ impl CollectiveRunner {
         let _pass = self.gate.enter().ok_or(ENDED)?;
         let links = self.links.as_ref().expect("`direct` is chosen only where there are links");
         links.watch.check()?;
-        self.order.context().while_current(|| {
+        self.order.context().entered(|| {
             self.order.follow(to)?;
             links.run(request, buffers, to.stream)?;
             self.order.mark(to)
@@ -148,7 +148,7 @@ impl<'a> LocalRank<'a> {
         };
         let buffers = [exchange.source, exchange.target()].map(|it| self.start_of(it));
         let launch = || links.exchange(exchange, buffers, self.arithmetic, self.to.stream);
-        links.watch.check().and_then(|()| self.runner.order.context().while_current(launch)?)?;
+        links.watch.check().and_then(|()| self.runner.order.context().entered(launch)?)?;
         *round = Round::default();
         Ok(())
     }
@@ -227,7 +227,7 @@ fn queue_rounds<'a>(ranks: &mut [(LocalRank<'a>, impl Iterator<Item = Round>)]) 
         }
         for (local, round, _) in rounds.iter().filter(|(_, round, _)| !round.steps.is_empty()) {
             let steps = || round.steps.iter().try_for_each(|step| local.step(step));
-            local.runner.order.context().while_current(steps)??;
+            local.runner.order.context().entered(steps)??;
         }
     }
 }

@@ -29,6 +29,7 @@ pub fn install() {
         (Api::cuMemHostGetDevicePointer_v2, get_device_pointer as _),
         (Api::cuEventCreate, create_event as _),
         (Api::cuEventRecord, succeed as _),
+        (Api::cuEventSynchronize, succeed as _),
         (Api::cuEventQuery, query_event as _),
     ] {
         api.set_address(Address::new(function).unwrap());

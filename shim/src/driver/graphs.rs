@@ -118,20 +118,20 @@ impl RawStream {
         [Ok(None), Ok(Some(id))].get(status as usize).copied().unwrap_or(Err(INVALIDATED))
     }
 
-    /// Those that the next work of a stream in a capture will follow.
-    pub fn last_captured_nodes(self) -> Result<Vec<Node>> {
-        let (mut first, mut count) = (ptr::null(), 0);
-        // SAFETY: it writes a status and a list, which holds until the next call on the stream.
+    /// The graph of a stream in a capture, and the nodes that its next work will follow.
+    pub fn last_captured_nodes(self) -> Result<(Graph, Vec<Node>)> {
+        let (mut graph, mut first, mut count) = (Graph(0), ptr::null(), 0);
+        // SAFETY: it writes a status, a handle and a list, which holds until the next call on the stream.
         unsafe {
             raw::cuStreamGetCaptureInfo_v2(
                 self,
                 &mut 0,
                 ptr::null_mut(),
-                ptr::null_mut(),
+                &mut graph,
                 &mut first,
                 &mut count,
             )?;
-            Ok((0..count).map(|it| *first.add(it)).collect())
+            Ok((graph, (0..count).map(|it| *first.add(it)).collect()))
         }
     }
 

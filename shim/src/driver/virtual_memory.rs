@@ -229,11 +229,28 @@ pub struct MappedBlock {
     pub block: Block,
 }
 
+impl Device {
+    pub fn can_map(self) -> bool {
+        self.attribute(CU_DEVICE_ATTRIBUTE_VIRTUAL_ADDRESS_MANAGEMENT_SUPPORTED) == Ok(1)
+    }
+}
+
 impl MappedBlock {
     pub fn create(device: Device, least_bytes: u64) -> Result<Self> {
-        let backing = Backing::on(device);
+        Self::backed_by(&Backing::on(device), device, least_bytes)
+    }
+
+    /// In the host's memory, if the device has no room.
+    pub fn create_anywhere(device: Device, least_bytes: u64) -> Result<Self> {
+        Self::create(device, least_bytes).or_else(|cause| {
+            let on_host = |it| Self::backed_by(&it, device, least_bytes).ok();
+            Backing::on_host_near(device).into_iter().find_map(on_host).ok_or(cause)
+        })
+    }
+
+    fn backed_by(backing: &Backing, user: Device, least_bytes: u64) -> Result<Self> {
         let bytes = least_bytes.next_multiple_of(backing.granularity()?);
-        Self::open(Block::create(&backing, bytes)?, device)
+        Self::open(Block::create(backing, bytes)?, user)
     }
 
     pub fn open(block: Block, user: Device) -> Result<Self> {

@@ -9,7 +9,7 @@ use std::os::unix::ffi::OsStringExt;
 
 use warpshim_common::settings::DECLARED;
 use warpshim_common::{Settings, kernel_name};
-use warpshim_plan::{Profile, Proposal, Topology};
+use warpshim_plan::{Model, Profile, Proposal, Topology};
 use warpshim_ptx::image::Roundings;
 use warpshim_ptx::image::cubin::{Cubin, same_machine_code};
 use warpshim_ptx::{Image, Options, TargetGpu, Version, link, rewrite, split, syntax};
@@ -76,7 +76,7 @@ fn profile(bytes: &[u8]) {
     if let Ok(profile) = Profile::from_json(&String::from_utf8_lossy(bytes))
         && profile.covers(&topology).is_ok()
     {
-        Proposal::new(&topology, &profile);
+        Proposal::new(&Model::new(&topology, &profile));
     }
 }
 

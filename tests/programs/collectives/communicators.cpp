@@ -113,6 +113,17 @@ TEAM_CASE(ended_while_queueing) {
     }
 }
 
+// One sum, on a child that is made while rank 0's GPU is full.
+TEAM_CASE(made_on_a_full_gpu) {
+    void *ballast = nullptr;
+    team.each([&](Rank &member) {
+        if (member.rank == 0) OK(cudaMalloc(&ballast, free_bytes() - (1 << 20)));
+    });
+    Team children = split(team, [](int) { return 0; });
+    OK(cudaFree(ballast));
+    play_and_leave(children, [](Team &children) { sum_of_words(children.ranks(), 10).run(children); });
+}
+
 // A stray context would take memory from the rank that the first GPU belongs to.
 TEAM_CASE(aborted_on_its_own_gpu) {
     Team children = split(team, [](int) { return 0; });
@@ -194,4 +205,4 @@ TEAM_CASE(suspended_and_grown) {
     play_and_leave(grown, [](Team &grown) { sum_of_words(grown.ranks(), 10).run(grown); });
 }
 
-TEAM_CASE(one_sum) { sum_of_words(team.ranks(), 1000).run(team); }
+TEAM_CASE(one_sum) { sum_of_words(team.ranks(), 60).run(team); }

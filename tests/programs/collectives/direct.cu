@@ -96,8 +96,12 @@ TEAM_CASE(a_killed_rank) {
         }
         _exit(0);
     }
-    OK(sum.call(member));
+    Buffer<float> number(std::vector{1.0f});
+    OK(ncclAllReduce(number, number, 1, ncclFloat32, ncclSum, member.comm, member.stream));
     team.synchronize();
+    CHECK(std::isnan(number.read()[0]));
+    // A program that never asks is told too.
+    if (getenv("TEST_NEVER_ASKS")) std::this_thread::sleep_for(2s), _exit(0);
     RETURNS(ncclRemoteError, async_error(member));
     RETURNS(ncclRemoteError, sum.call(member));
     OK(ncclCommAbort(member.comm));

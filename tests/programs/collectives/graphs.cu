@@ -85,7 +85,10 @@ TEAM_CASE(a_graph_has_few_other_nodes) {
     size_t nodes;
     OK(cudaStreamBeginCapture(member.stream, cudaStreamCaptureModeGlobal));
     for (int call = 0; call < 3; call++) OK(sum.call(member));
-    OK(cudaStreamEndCapture(member.stream, &graph));
+    // A program that has the graph already need not ask for it at the end.
+    cudaStreamCaptureStatus status;
+    OK(cudaStreamGetCaptureInfo(member.stream, &status, nullptr, &graph));
+    OK(cudaStreamEndCapture(member.stream, nullptr));
     OK(cudaGraphGetNodes(graph, nullptr, &nodes));
     CHECK(nodes == 3 + std::stoul(variable("TEST_EVENT_NODES", "")));
     OK(cudaGraphDestroy(graph));

@@ -1,6 +1,8 @@
 // What a program can learn of its memory. Each case prints the same on one large GPU as it does where
 // the memory lies in chunks, in several places.
 
+#include <algorithm>
+
 #include <cuda.h>
 #include <sys/wait.h>
 

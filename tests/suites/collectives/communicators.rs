@@ -41,9 +41,14 @@ fn if_the_duplicate_cannot_be_made_nccls_collectives_are_kept_and_direct_needs_n
 }
 
 #[test]
+fn a_rank_whose_gpu_is_full_can_still_tell_the_others() {
+    expect(life("made_on_a_full_gpu", 2).collectives("direct"), &[("no-peer-access", 2)]);
+}
+
+#[test]
 fn only_releases_whose_ways_are_known_are_replaced() {
     for (release, outcome) in
-        [("22105", "old-nccl"), ("22203", "ring"), ("23007", "ring"), ("23100", "new-nccl")]
+        [("22203", "old-nccl"), ("22304", "ring"), ("23007", "ring"), ("23100", "new-nccl")]
     {
         expect(life("one_sum", 2).env("SOFTGPU_NCCL_VERSION", release), &[(outcome, 2)]);
     }

@@ -48,8 +48,9 @@ fn a_slow_rank_is_waited_for_under_every_seed() {
 
 #[test]
 fn a_killed_rank_ends_every_spin_and_is_reported() {
-    for seed in seeds(2) {
-        let outcome = direct("direct.cu", "a_killed_rank", 3).seed(seed).succeeds();
+    let run = direct("direct.cu", "a_killed_rank", 3);
+    let runs = seeds(2).map(|seed| run.clone().seed(seed));
+    for outcome in runs.chain([run.clone().env("TEST_NEVER_ASKS", "1")]).map(|it| it.succeeds()) {
         assert_eq!(outcome.stderr.matches("a rank has died or aborted in a collective").count(), 2);
     }
 }
@@ -69,6 +70,9 @@ fn two_ranks_that_pose_as_two_hosts_may_share_a_gpu() {
 fn without_peer_access_or_with_too_many_ranks_nccl_is_kept() {
     let run = |ranks| direct("direct.cu", "peers_that_have_left", ranks).layout("one-thread");
     expect(run(2).softgpu(["--no-peer-access"]), &[("no-peer-access", 2)]);
+    for (name, value) in [("NCCL_P2P_DISABLE", "1"), ("NCCL_P2P_LEVEL", "LOC")] {
+        expect(run(2).env(name, value), &[("no-peer-access", 2)]);
+    }
     expect(run(9), &[("no-peer-access", 9)]);
 }
 
@@ -100,7 +104,7 @@ const BUGS: [(&str, &str, &str); 6] = [
     ("a_slow_rank", "half = epoch % 2", "half = 0"),
     ("a_rank_that_gets_nothing", "if (threadIdx.x == 0 || epoch", "if (epoch"),
     ("a_wrapped_epoch", " || epoch % DIRECT_REFRESH_PERIOD < 2", ""),
-    ("a_killed_rank", "if (missing & gone) give_up(missing);", ""),
+    ("a_killed_rank", "if (missing & gone) give_up(words, missing);", ""),
 ];
 
 /// Built beside a copy of the kernel's sources, in which `old` has become `new`.

@@ -67,7 +67,7 @@ fn a_collective_that_nccl_makes_of_sends_goes_behind_the_others() {
 
 #[test]
 fn one_group_may_hold_collectives_of_several_communicators() {
-    for (layout, release) in [("pairs", "22203"), ("pairs", "22809"), ("one-thread", "22809")] {
+    for (layout, release) in [("pairs", "22304"), ("pairs", "22809"), ("one-thread", "22809")] {
         expect(
             groups("rows_and_columns", 4).layout(layout).env("SOFTGPU_NCCL_VERSION", release),
             &[("ring", 8)],

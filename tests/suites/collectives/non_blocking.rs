@@ -28,9 +28,17 @@ fn what_nccl_queues_later_keeps_its_place() {
 }
 
 #[test]
-fn before_nccl_2_27_it_stays_with_nccl() {
-    let run = non_blocking("with_children").env("SOFTGPU_NCCL_VERSION", "22606");
-    expect(run.collectives("direct"), &[("non-blocking", 6)]);
+fn before_nccl_2_27_or_with_few_work_queues_it_stays_with_nccl() {
+    for (name, value) in [("SOFTGPU_NCCL_VERSION", "22606"), ("CUDA_DEVICE_MAX_CONNECTIONS", "1")] {
+        let run = non_blocking("with_children").env(name, value);
+        expect(run.collectives("direct"), &[("non-blocking", 6)]);
+    }
+}
+
+#[test]
+fn so_does_one_that_blocks_at_some_ranks() {
+    let run = non_blocking("beside_forwarded_calls").env("TEST_RANK_0", "NCCL_COMM_BLOCKING=1");
+    expect(run.collectives("direct"), &[("non-blocking", 4), ("other-collective", 2)]);
 }
 
 #[test]

@@ -85,7 +85,9 @@ impl Tenants {
         let tenant = |(slot, row)| {
             let Member { job, status, .. } = Member::of(slot, row)?;
             let tenant = Tenant { slot, job, terms: status.terms(), swap: row.get()? };
-            let is_there = Presence::of(row).stage() == Stage::OnGpu;
+            // A suspended process may be asking for the room to come back in.
+            let is_there =
+                Presence::of(row).stage() == Stage::OnGpu || tenant.swap.queued_since != 0;
             (slot != own.slot && is_there && entry.is_alive(slot)).then_some(tenant)
         };
         let others = entry.rows().iter().enumerate().filter_map(tenant).collect();

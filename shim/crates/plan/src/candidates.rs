@@ -5,8 +5,10 @@ use std::collections::HashSet;
 use crate::schedule::factors;
 use crate::{Algorithm, Collective, Method, Topology};
 
-/// NCCL keeps buffers for each peer, so no candidate has a larger team than this in a round.
-const LARGEST_RADIX: usize = 32;
+/// NCCL keeps a connection for each peer, so no candidate has a larger team than this in a round.
+const LARGEST_RADIX: usize = 64;
+/// But for a single team of all, which is what a program's own AlltoAll connects.
+const LARGEST_SINGLE_TEAM: usize = 256;
 
 pub fn candidates(topology: &Topology, collective: Collective) -> Vec<Method> {
     let (ranks, nodes) = (topology.ranks(), topology.nodes());
@@ -25,7 +27,8 @@ pub fn candidates(topology: &Topology, collective: Collective) -> Vec<Method> {
 }
 
 fn radices(members: usize) -> impl Iterator<Item = usize> {
-    2..=members.clamp(2, LARGEST_RADIX)
+    let all = Some(members).filter(|it| (LARGEST_RADIX + 1..=LARGEST_SINGLE_TEAM).contains(it));
+    (2..=members.clamp(2, LARGEST_RADIX)).chain(all)
 }
 
 /// Sizes that leave no team short: a short team holds up every round, more than the model foresees.

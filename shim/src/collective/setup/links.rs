@@ -19,7 +19,7 @@ use super::stream::SetupStream;
 use crate::collective::call::CollectiveRequest;
 use crate::collective::direct::{DirectLinks, PeerWatch};
 use crate::collective::runner::CollectiveRunner;
-use crate::driver::nccl::Buffers;
+use crate::driver::nccl::{self, Buffers};
 use crate::driver::{self, Block, MappedBlock, Result};
 use crate::memory::ipc::wire::{self, Listener, Ticket};
 use crate::tuning::collective::{SELF_TEST_TIMEOUT, SELF_TEST_WORDS};
@@ -32,6 +32,8 @@ enum NoLink {
     Socket(#[from] io::Error),
     #[error("its context has too many communicators")]
     TooMany,
+    #[error("NCCL's variables forbid it")]
+    Forbidden,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -84,6 +86,9 @@ fn noting<T>(outcome: std::result::Result<T, NoLink>) -> Option<T> {
 
 impl OwnInbox {
     fn new(stream: &SetupStream) -> std::result::Result<Self, NoLink> {
+        if nccl::forbids_peer_access() {
+            return Err(NoLink::Forbidden);
+        }
         let memory = MappedBlock::create(stream.device, NEW_INBOX.iter().map(|it| it.1).sum())?;
         let fill = |at, (word, bytes)| {
             // SAFETY: the memory is new, and outlives the wait.

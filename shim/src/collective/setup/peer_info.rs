@@ -20,7 +20,8 @@ pub struct PeerInfo {
     pub nonce: u64,
     host: u64,
     island: u64,
-    has_resources: u64,
+    has_resources: u32,
+    pub is_blocking: u32,
 }
 
 /// Text that is padded with NULs.
@@ -59,7 +60,7 @@ fn island(device: Device) -> u64 {
 }
 
 impl PeerInfo {
-    pub fn new(device: Device, has_resources: bool) -> Self {
+    pub fn new(device: Device, has_resources: bool, is_blocking: bool) -> Self {
         Self {
             release: text(env!("CARGO_PKG_VERSION")),
             setting: text(&settings().collectives.to_string()),
@@ -67,6 +68,7 @@ impl PeerInfo {
             host: host(),
             island: island(device),
             has_resources: has_resources.into(),
+            is_blocking: is_blocking.into(),
         }
     }
 

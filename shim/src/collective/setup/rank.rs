@@ -14,8 +14,8 @@ use crate::collective::nesting;
 use crate::collective::order::CallOrder;
 use crate::collective::runner::CollectiveRunner;
 use crate::collective::teardown::spawn_abort;
-use crate::driver::Result;
 use crate::driver::nccl::{self, Comm};
+use crate::driver::{Error, Result};
 use crate::state::Thread;
 use crate::sync::Pass;
 
@@ -40,7 +40,12 @@ pub fn set_up(program: NewHandle, waiting: Option<Pass>) -> (Communicator, Resul
         if program.call(Comm::ranks)? == 1 {
             return Ok((forwarding(1, ForwardReason::OneRank), Ok(())));
         }
-        let context = program.call(Comm::device)?.primary_context_in_use()?;
+        let device = program.call(Comm::device)?;
+        if !device.can_map() {
+            warn!("a communicator keeps NCCL's own collectives: its GPU cannot map memory");
+            return Ok((forwarding(program.call(Comm::ranks)?, ForwardReason::Unprepared), Ok(())));
+        }
+        let context = device.primary_context_in_use()?;
         context.while_current(|| {
             let mut rank =
                 NewRank::new(SetupStream::new(program.clone(), context, GATHERED_BYTES)?);
@@ -51,7 +56,10 @@ pub fn set_up(program: NewHandle, waiting: Option<Pass>) -> (Communicator, Resul
             Ok(rank.finish(agreement))
         })?
     };
-    outcome().unwrap_or_else(|cause| (forwarding(0, ForwardReason::Unprepared), Err(cause)))
+    outcome().unwrap_or_else(|cause: Error| {
+        let plain = forwarding(0, ForwardReason::Unprepared);
+        (Communicator { failure: nccl::status_of(Err(cause)), ..plain }, Err(cause))
+    })
 }
 
 impl NewRank {
@@ -73,9 +81,15 @@ impl NewRank {
 
     fn agree(&mut self) -> Result<Agreement> {
         let stream = &mut self.stream;
-        let infos = stream.gather(PeerInfo::new(stream.device, self.runner.is_some()))?;
+        let own =
+            PeerInfo::new(stream.device, self.runner.is_some(), stream.program.options.is_blocking);
+        let infos = stream.gather(own)?;
         self.clique = infos[0].nonce;
         peer_info::compare(&infos, stream.rank)?;
+        // The order of a group's calls depends on it.
+        if infos.iter().any(|it| it.is_blocking != own.is_blocking) {
+            return Ok(Err(ForwardReason::NonBlocking));
+        }
         let Some(runner) =
             self.runner.as_mut().filter(|_| infos.iter().all(PeerInfo::has_resources))
         else {

@@ -65,7 +65,11 @@ impl SetupStream {
             ranks,
             device,
             context,
-            buffer: ManuallyDrop::new(MappedBlock::create(device, (ranks * bytes) as u64)?),
+            // Without it a rank could not even tell the others that it lacks memory.
+            buffer: ManuallyDrop::new(MappedBlock::create_anywhere(
+                device,
+                (ranks * bytes) as u64,
+            )?),
             handle: RawStream::non_blocking(0)?,
             start: Event::timed()?,
             end: Event::timed()?,

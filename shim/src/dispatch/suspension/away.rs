@@ -156,7 +156,7 @@ impl Away {
             let free = self.locked.gauge.read(&holding.gpu.name()).map_or_else(guess, |it| it.free);
             let standing = self.line.get_mut(at).map(|it| it.renew(free < needed, true));
             if urgency == Urgency::Call && free < needed {
-                swap::ask_while_suspended(holding.gpu.device, needed);
+                swap::ask_while_suspended(holding.gpu.device, needed, free);
             }
             if standing.is_some_and(|it| !it.is_first) && free >= needed
                 || arriving > 0 && free < needed + arriving

@@ -59,6 +59,13 @@ fn switch(name: &str) -> Option<bool> {
     env::var(name).ok()?.trim().parse().ok().filter(|&it: &u32| it <= 1).map(|it| it == 1)
 }
 
+/// Operators say so of machines on which writing into a peer does harm.
+pub fn forbids_peer_access() -> bool {
+    let is_local =
+        |level: String| ["LOC", "0"].iter().any(|it| it.eq_ignore_ascii_case(level.trim()));
+    switch("NCCL_P2P_DISABLE") == Some(true) || env::var("NCCL_P2P_LEVEL").is_ok_and(is_local)
+}
+
 impl CommOptions {
     /// # Safety
     ///

@@ -8,7 +8,7 @@ use std::{ptr, thread};
 
 use bytemuck::{Pod, Zeroable};
 
-pub use config::{CommOptions, Config};
+pub use config::{CommOptions, Config, forbids_peer_access};
 
 use super::linker::Address;
 use super::{Api, Device, Error, RawStream, Result, SUCCESS, Status};
@@ -21,7 +21,9 @@ pub const REMOTE_ERROR: Status = 6;
 pub const IN_PROGRESS: Status = 7;
 
 // Releases, as `ncclGetVersion` gives them.
-pub const ABORTS_FROM_ANY_THREAD: c_int = 22200;
+/// Before it, a rank writes into the buffers of others in its process, which our mappings do not allow. Before
+/// 2.22 no other thread may abort it either.
+pub const OLDEST_ACCEPTED: c_int = 22300;
 pub const SORTS_COMMUNICATORS: c_int = 22600;
 /// Before it, a non-blocking call's thread uses its caller's state, so that may make no other call.
 pub const GROUPS_HAVE_OWN_JOBS: c_int = 22700;

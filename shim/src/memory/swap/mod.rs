@@ -171,16 +171,22 @@ impl Swapper {
 pub fn note_suspended(device: Device, is_suspended: bool) {
     let Some(swapper) = Swapper::on(device) else { return };
     if mem::replace(&mut swapper.status.lock().is_suspended, is_suspended) || is_suspended {
-        swapper.publish(|swap| {
-            (swap.wanted, swap.queued_since) = (0, 0);
-            swap.ask(None);
-        });
+        swapper.publish(leave_queue);
     }
 }
 
+fn leave_queue(swap: &mut Swap) {
+    (swap.wanted, swap.queued_since) = (0, 0);
+    swap.ask(None);
+}
+
 /// For a suspended process that has been called, at each look for the room to come back in.
-pub fn ask_while_suspended(device: Device, bytes: u64) {
+pub fn ask_while_suspended(device: Device, bytes: u64, free: u64) {
     let Some(swapper) = Swapper::on(device) else { return };
+    // A request that cannot be met would hold up those behind it.
+    if free.saturating_add(swapper.tenants().movable()) < bytes {
+        return swapper.publish(leave_queue);
+    }
     swapper.publish(|swap| {
         swap.wanted = bytes;
         swap.queued_since = if swap.queued_since == 0 { now() } else { swap.queued_since };

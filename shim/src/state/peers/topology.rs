@@ -1,7 +1,5 @@
 //! Which GPUs can pool their memory.
 
-use cudarc::driver::sys::CUdevice_attribute;
-
 use crate::driver::{Backing, Device};
 
 /// The size and address of all that the library maps are multiples of this.
@@ -32,7 +30,6 @@ impl Topology {
 }
 
 fn can_map(device: Device) -> bool {
-    device.attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED)
-        == Ok(1)
+    device.can_map()
         && Backing::on(device).granularity().is_ok_and(|bytes| GRANULE.is_multiple_of(bytes))
 }

@@ -171,8 +171,8 @@ settings! {
     /// Let the job's memory move aside while it waits for its turn.
     swap: bool = "0", Switch;
 
-    /// Replace NCCL's Allgather and Allreduce: with `auto` where that measures faster, or always with
-    /// one algorithm. Must be the same on every rank.
+    /// Replace NCCL's Allreduce, Allgather and ReduceScatter: with `auto` where that measures faster, or
+    /// always with one algorithm. Must be the same on every rank.
     collectives: CollectiveMode = "off", Collectives;
 
     /// Where rank 0 saves what `auto` measured of the machine, for `warpshim plan`. `%p` is the pid.

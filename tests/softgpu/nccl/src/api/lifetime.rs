@@ -59,10 +59,15 @@ struct Destination(Out<Comm>);
 unsafe impl Send for Destination {}
 
 fn is_blocking(config: In<Config>, by_default: bool) -> Result<bool> {
-    let Ok(config) = config.get() else { return Ok(by_default) };
+    let forced = crate::setting("NCCL_COMM_BLOCKING").map(|it| it == 1);
+    let Ok(config) = config.get() else { return Ok(forced.unwrap_or(by_default)) };
     require(config.magic == 0xcafe_beef, "ncclConfig_t was not made by NCCL_CONFIG_INITIALIZER")?;
     require(matches!(config.blocking, 0 | 1 | UNDEFINED), "blocking is neither 0 nor 1")?;
-    Ok(if config.blocking == UNDEFINED { by_default } else { config.blocking == 1 })
+    Ok(forced.unwrap_or(if config.blocking == UNDEFINED {
+        by_default
+    } else {
+        config.blocking == 1
+    }))
 }
 
 /// The handle is written at the call, so that another thread can abort it.
