@@ -1,4 +1,6 @@
 // Times Allgather and Allreduce by the size of their output, up to TEST_BYTES. Rank 0 prints microseconds.
+#include <chrono>
+
 #include "collectives/ranks.h"
 
 using Call = std::function<void()>;
@@ -58,3 +60,12 @@ TEAM_CASE(times) {
     if (member.rank != 0) return;
     printf("{\"Allgather\": {%s}, \"Allreduce\": {%s}, \"Allreduce in a graph\": {%s}}\n", gathers.c_str(), reduces.c_str(), captured.c_str());
 }
+
+static void timed_join(Team &team, ncclUniqueId id) {
+    const auto began = std::chrono::steady_clock::now();
+    join_plainly(team, id);
+    const std::chrono::duration<double, std::milli> taken = std::chrono::steady_clock::now() - began;
+    if (team.members[0].rank == 0) printf("{\"milliseconds\": %f}\n", taken.count());
+}
+
+TEAM_CASE_JOINING(start, timed_join) {}

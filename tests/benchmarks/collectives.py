@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from rig import needs
@@ -22,6 +23,7 @@ LEAST_SHARE = 0.8
 MOST_RANKS = 8
 FORCED = ("ring", "k-ring", "bruck", "multiplying", "permuted", "scatter-gather", "hierarchical")
 MOST_LOSS = 0.02
+START_MILLISECONDS = 100
 SMALL_BYTES, SMALL_MICROSECONDS = 64 << 10, 5
 # NCCL refuses two ranks on one GPU of one host. As two hosts they talk over the loopback interface.
 AS_TWO_HOSTS = {
@@ -154,7 +156,9 @@ def compare_with_nccl(trial: Trial) -> None:
         "TEST_BYTES": str(size),
         "TEST_REPEATS": str(repeats),
     }
-    words: Words = [trial.program(nccl.program("benchmarks/collective_times.cpp")), "times"]
+    program = trial.program(nccl.program("benchmarks/collective_times.cpp"))
+    trial.figure(second_start(trial, program, variables))
+    words: Words = [program, "times"]
     native = trial.run(words, variables).result()
 
     def compare(choice: str) -> None:
@@ -174,6 +178,27 @@ def compare_with_nccl(trial: Trial) -> None:
 
     choices = ["direct", "auto", "multiplying", "hierarchical"]
     trial.check_each(compare, choices[: 2 if trial.quick else None])
+
+
+def second_start(trial: Trial, program: Path, variables: Variables) -> Figure:
+    def milliseconds(shim: Variables) -> float:
+        outcome = trial.run([program, "start"], {**variables, **shim})
+        return float(outcome.result()["milliseconds"])
+
+    runs = range(1 if trial.quick else 3)
+    with TemporaryDirectory() as cache:
+        shim = trial.shim(collectives="auto", cache=cache)
+        first = milliseconds(shim)
+        bare, later = (median(milliseconds(it) for _ in runs) for it in ({}, shim))
+    simulated = trial.machine.device.simulated
+    return Figure(
+        "Making a communicator under auto, from the cache",
+        "simulation" if simulated else "GPU",
+        f"{bare:.0f} ms",
+        f"{later:.0f} ms ({first:.0f} ms at first)",
+        f"{START_MILLISECONDS} ms more",
+        None if simulated else later - bare < START_MILLISECONDS,
+    )
 
 
 def gain(title: str, times: Times, choice: str) -> Figure:

@@ -140,8 +140,6 @@ functions! {
     fn cuMemcpyAsync(to: u64, from: u64, bytes: usize, stream: RawStream);
     fn cuMemcpy2DAsync_v2(rows: *const c_void, stream: RawStream);
     fn cuMemcpy3DAsync_v2(rows: *const c_void, stream: RawStream);
-    fn cuMemcpyHtoDAsync_v2(to: u64, from: *const c_void, bytes: usize, stream: RawStream);
-    fn cuMemcpyDtoHAsync_v2(to: *mut c_void, from: u64, bytes: usize, stream: RawStream);
 
     fn cuCtxCreate_v2(context: *mut RawContext, flags: c_uint, device: Device);
     fn cuCtxPopCurrent_v2(context: *mut RawContext);

@@ -99,9 +99,7 @@ impl RawStream {
     /// Waits for the stream.
     pub fn upload<T: Pod>(self, to: u64, values: &[T]) -> Result<()> {
         // SAFETY: the values outlive the copy, which is waited for.
-        unsafe {
-            raw::cuMemcpyHtoDAsync_v2(to, values.as_ptr().cast(), size_of_val(values), self)
-        }?;
+        unsafe { self.copy(to, values.as_ptr() as u64, size_of_val(values) as u64) }?;
         self.synchronize()
     }
 
@@ -110,7 +108,7 @@ impl RawStream {
         let mut values = vec![T::zeroed(); count];
         let bytes = size_of_val(&values[..]);
         // SAFETY: the values outlive the copy, which is waited for, and any bytes are valid for them.
-        unsafe { raw::cuMemcpyDtoHAsync_v2(values.as_mut_ptr().cast(), from, bytes, self) }?;
+        unsafe { self.copy(values.as_mut_ptr() as u64, from, bytes as u64) }?;
         self.synchronize().map(|()| values)
     }
 

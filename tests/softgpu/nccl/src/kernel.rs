@@ -210,7 +210,7 @@ impl Stream<'_> {
         let mut loads = loads(inputs).into_iter().peekable();
         while let Some(Load { parts, range }) = loads.next() {
             for (Region { address, bytes }, offset) in parts {
-                driver!(cuMemcpyDtoHAsync(
+                driver!(cuMemcpyAsync(
                     self.staging.window + offset as Address,
                     address,
                     bytes,
@@ -254,7 +254,7 @@ impl Stream<'_> {
                 });
             })?;
             for (Region { address, bytes }, offset) in parts {
-                driver!(cuMemcpyHtoDAsync(
+                driver!(cuMemcpyAsync(
                     address,
                     self.staging.window + offset as Address,
                     bytes,
