@@ -11,7 +11,8 @@ x-job: &job
   read_only: true
   volumes: ["meeting:/run/warpshim"]
   group_add: ["2000"]
-  tmpfs: ["/tmp"]
+  # Triton and others load what they compile there.
+  tmpfs: ["/tmp:exec"]
   deploy:
     resources:
       reservations:

@@ -12,7 +12,7 @@ use tempfile::TempPath;
 
 use crate::library;
 
-const COMMAND: &str = "warpshim";
+pub const COMMAND: &str = "warpshim";
 
 pub fn print_path() -> Result<()> {
     let library = library::preloadable()?;

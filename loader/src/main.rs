@@ -1,5 +1,6 @@
 //! The `warpshim` command.
 
+mod cdi;
 mod compare;
 mod doctor;
 mod explain;
@@ -30,7 +31,7 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Run a program with the library preloaded
-    Run(run::RunArguments),
+    Run(run::RunCommand),
     /// Time a program with and without the library, and check that its output is the same
     Compare(compare::CompareArguments),
     /// Say which of a program's kernels can go resident, and why the others cannot
@@ -51,6 +52,8 @@ enum Command {
     Metrics(monitor::metrics::MetricsArguments),
     /// Make the directory through which the users of a group share the GPUs
     Init(monitor::init::InitArguments),
+    /// Print a Container Device Interface spec that puts a whole container under the library
+    Cdi(cdi::CdiArguments),
     /// Say which algorithm and radix suit each size of Allgather and Allreduce. Needs no GPU
     Plan(plan::PlanArguments),
     /// Check this machine, run a small workload with and without the master, and say what to mend
@@ -82,6 +85,7 @@ fn main() -> ExitCode {
         Command::Resume(arguments) => conclude(monitor::suspend::resume(&arguments)),
         Command::Metrics(arguments) => conclude(monitor::metrics::metrics(&arguments)),
         Command::Init(arguments) => conclude(monitor::init::init(&arguments)),
+        Command::Cdi(arguments) => conclude(cdi::print_spec(&arguments)),
         Command::Plan(arguments) => conclude(plan::plan(&arguments)),
         Command::Doctor(arguments) => doctor::doctor(&arguments),
         Command::Path => conclude(install::print_path()),

@@ -176,7 +176,7 @@ BRIEF_SLOTS = [(BRIEF_SECONDS, step) for step in benchmarks.STEPS if step not in
 PARTS = (
     Part("the safety verdict and the headline ratios", 300, FIRST_SLOTS),
     Part("every test program, Python's libraries, limits and swap", 590, SECOND_SLOTS),
-    Part("sharing, NCCL and the other benchmarks", 560, (*THIRD_SLOTS, *BRIEF_SLOTS, LAST_SLOT)),
+    Part("sharing, NCCL and the other benchmarks", 595, (*THIRD_SLOTS, *BRIEF_SLOTS, LAST_SLOT)),
     Part("the queue", 240, QUEUE_SLOTS),
     Part("preemption and suspension", 270, PREEMPTION_SLOTS),
 )

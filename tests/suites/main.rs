@@ -3,6 +3,7 @@
 mod assemble;
 mod auto;
 mod cache;
+mod choosing_a_gpu;
 mod clients;
 mod collectives;
 mod command;

@@ -1,5 +1,6 @@
 # On each GPU node: makes the directory where pods meet, and serves their metrics.
 # The image `warpshim` is the Dockerfile's; put in the name that you pushed it under.
+# A CUDA image asks for every GPU unless NVIDIA_VISIBLE_DEVICES says otherwise.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -25,6 +26,7 @@ spec:
         - name: meeting
           image: warpshim
           command: ["warpshim", "init", "--group", "2000"]
+          env: [{ name: NVIDIA_VISIBLE_DEVICES, value: void }]
           volumeMounts:
             - { name: meeting, mountPath: /run/warpshim }
           securityContext:
@@ -37,6 +39,7 @@ spec:
         - name: metrics
           image: warpshim
           command: ["warpshim", "metrics", "--listen", "0.0.0.0:9747"]
+          env: [{ name: NVIDIA_VISIBLE_DEVICES, value: void }]
           ports:
             - { name: metrics, containerPort: 9747 }
           readinessProbe:

@@ -20,6 +20,7 @@ spec:
     - name: warpshim
       image: warpshim
       command: ["warpshim", "install", "/opt/warpshim"]
+      env: [{ name: NVIDIA_VISIBLE_DEVICES, value: void }]
       volumeMounts:
         - { name: warpshim, mountPath: /opt/warpshim }
   containers:
@@ -65,6 +66,7 @@ spec:
     - name: warpshim
       image: warpshim
       command: ["warpshim", "install", "/opt/warpshim"]
+      env: [{ name: NVIDIA_VISIBLE_DEVICES, value: void }]
       volumeMounts:
         - { name: warpshim, mountPath: /opt/warpshim }
   containers:

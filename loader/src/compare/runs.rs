@@ -2,7 +2,7 @@
 
 use std::path::Path;
 use std::process::{Command, ExitStatus};
-use std::{env, fmt, fs};
+use std::{env, fmt};
 
 use anyhow::{Context, Result, ensure};
 use warpshim_common::text::printable;
@@ -13,7 +13,7 @@ use super::process::{Finished, Runner};
 use super::queue::{self, QueueRuns};
 use super::spool::Output;
 use crate::run::{Launch, preload};
-use crate::{library, terminal};
+use crate::terminal;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Side {
@@ -159,15 +159,7 @@ fn bare(launch: &Launch) -> Command {
     for (name, _) in env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_ours)) {
         command.env_remove(name);
     }
-    match env::join_paths(preload::inherited()) {
-        Ok(others) if !others.is_empty() => command.env("LD_PRELOAD", others),
-        _ => command.env_remove("LD_PRELOAD"),
-    };
-    // No variable can take the library out of that list.
-    if fs::read_to_string("/etc/ld.so.preload").is_ok_and(|list| list.contains(library::FILE_NAME))
-    {
-        command.env("WARPSHIM_DISABLE", "1");
-    }
+    preload::keep_out(&mut command);
     command
 }
 

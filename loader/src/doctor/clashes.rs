@@ -10,6 +10,7 @@ use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSymbol, ReadCache};
 use warpshim_common::mps::Mps;
 use warpshim_common::tools;
+use warpshim_ledger::container::{PRELOAD_LIST, listed_library};
 
 use super::findings::Findings;
 use super::hardware::UsableGpu;
@@ -46,11 +47,13 @@ fn profilers() -> impl Iterator<Item = Clash> {
 }
 
 fn other_shims() -> impl Iterator<Item = Clash> {
-    let mut for_everyone = fs::read("/etc/ld.so.preload").unwrap_or_default();
+    let mut for_everyone = fs::read(PRELOAD_LIST).unwrap_or_default();
     for_everyone.iter_mut().filter(|byte| byte.is_ascii_whitespace()).for_each(|it| *it = b' ');
-    let for_everyone = preload::others_in(&for_everyone).into_iter();
+    let ours = listed_library().map(PathBuf::from);
+    let for_everyone =
+        preload::others_in(&for_everyone).into_iter().filter(move |it| Some(it) != ours.as_ref());
     let entries = (preload::inherited().into_iter().map(|entry| (entry, "LD_PRELOAD")))
-        .chain(for_everyone.map(|entry| (entry, "/etc/ld.so.preload")));
+        .chain(for_everyone.map(|entry| (entry, PRELOAD_LIST)));
     entries.filter_map(|(entry, list)| {
         defines_dlsym(&loaded_from(&entry)?)?.then(|| {
             let fact =

@@ -116,7 +116,7 @@ fn run(library: Option<&Path>, gpu: i32) -> Result<WorkloadRun> {
     // A scheduler's variables would otherwise apply, and a bad one would be blamed on the master.
     command.envs([("WARPSHIM_MEMORY_LIMIT", "none"), ("WARPSHIM_COMPUTE_LIMIT", "none")]);
     match library {
-        None => command.env("LD_PRELOAD", env::join_paths(preload::inherited())?),
+        None => preload::keep_out(&mut command),
         Some(library) => command.env("LD_PRELOAD", preload::with_first(library)).envs([
             ("WARPSHIM_MASTER", "always"),
             ("WARPSHIM_REPORT", "/dev/stdout"),

@@ -51,7 +51,7 @@ fn is_of_this_release(library: &Path) -> bool {
     warpshim_embedded::LIBRARY.is_none_or(|embedded| holds(library, embedded))
 }
 
-fn holds(file: &Path, contents: &[u8]) -> bool {
+pub fn holds(file: &Path, contents: &[u8]) -> bool {
     fs::read(file).is_ok_and(|found| found == contents)
 }
 

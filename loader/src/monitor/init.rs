@@ -49,10 +49,7 @@ pub fn init(arguments: &InitArguments) -> Result<()> {
     let shown = printable(&directory.to_string_lossy());
     let setting =
         if directory == Path::new(directory::SHARED) { "" } else { ", given WARPSHIM_DIR" };
-    eprintln!(
-        "The jobs that members of {} start from now on meet in {shown}{setting}.",
-        printable(group)
-    );
+    eprintln!("The jobs of members of {} now meet in {shown}{setting}.", printable(group));
     eprintln!("To keep it across restarts, put this line in /etc/tmpfiles.d/warpshim.conf:");
     Ok(writeln!(io::stdout(), "{line}")?)
 }

@@ -30,7 +30,7 @@ use warpshim_ledger::directory;
 const DIR_VARIABLE: &str = "WARPSHIM_DIR";
 
 #[derive(clap::Args)]
-struct DirectoryOption {
+pub struct DirectoryOption {
     /// Where the jobs meet, if not where `warpshim run` would put them [WARPSHIM_DIR]
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
     dir: Option<OsString>,
@@ -45,7 +45,7 @@ impl DirectoryOption {
         Ok(settings.dir)
     }
 
-    fn directory(&self) -> Result<PathBuf> {
+    pub fn directory(&self) -> Result<PathBuf> {
         Ok(directory::find(self.given()?.as_deref()))
     }
 }

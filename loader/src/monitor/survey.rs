@@ -138,7 +138,6 @@ impl Gpu {
             Err(cause) => (None, Some(cause.to_string())),
         };
         let (jobs, seen_at) = (ledger.as_ref().map(Ledger::snapshot).unwrap_or_default(), now());
-        // A job knows the real size, where NVML would tell us a limit if we ran under one.
         let identity = jobs.first().map(|job| job.identity);
         let model =
             device.and_then(nvml::NvmlDevice::model).or_else(|| Some(identity?.gpu_model()));
@@ -148,7 +147,10 @@ impl Gpu {
             uuid,
             index: device.and_then(nvml::NvmlDevice::index),
             model: model.unwrap_or_default(),
-            total_bytes: identity.map(|it| it.gpu_bytes).or_else(|| device?.total_bytes()),
+            // NVML's size, which no job changes, is the larger, unless we run under a limit.
+            total_bytes: device
+                .and_then(nvml::NvmlDevice::total_bytes)
+                .max(identity.map(|it| it.gpu_bytes)),
             seen_at,
             jobs,
             outsiders: device

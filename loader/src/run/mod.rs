@@ -1,6 +1,7 @@
 //! `warpshim run`: becomes the program, with the library preloaded and the settings checked.
 
 mod flags;
+mod gpu;
 mod job;
 pub mod preload;
 mod program;
@@ -20,6 +21,7 @@ use warpshim_common::log::{self, Level};
 use warpshim_ledger::identity;
 
 use crate::library;
+use gpu::GpuChoice;
 use program::Executable;
 
 // The statuses that shells and `env` give.
@@ -27,6 +29,16 @@ const BAD_SETTING: u8 = 2;
 const CANNOT_PRELOAD: u8 = 125;
 const CANNOT_EXECUTE: u8 = 126;
 const NOT_FOUND: u8 = 127;
+
+#[derive(clap::Args)]
+pub struct RunCommand {
+    /// Give the program one GPU: that number in nvidia-smi, or with `auto` the one with the most room
+    #[arg(long, value_name = "N|auto", value_parser = GpuChoice::parse)]
+    gpu: Option<GpuChoice>,
+
+    #[command(flatten)]
+    arguments: RunArguments,
+}
 
 #[derive(clap::Args)]
 pub struct RunArguments {
@@ -43,14 +55,15 @@ pub struct RunArguments {
 }
 
 /// Returns only if the program could not be started.
-pub fn run(arguments: RunArguments) -> ExitCode {
-    match arguments.check() {
-        Ok((launch, settings)) => {
-            let mut program = launch.preloaded();
-            job::enrol(&settings, &program);
-            launch.cannot_start(&program.exec())
-        }
-        Err(status) => status,
+pub fn run(RunCommand { gpu, arguments }: RunCommand) -> ExitCode {
+    let (launch, settings) = match arguments.check() {
+        Ok(checked) => checked,
+        Err(status) => return status,
+    };
+    let mut program = launch.preloaded();
+    match job::begin(&settings, gpu, &mut program) {
+        Ok(()) => launch.cannot_start(&program.exec()),
+        Err(cause) => fail(BAD_SETTING, format_args!("--gpu: {cause:#}")),
     }
 }
 

@@ -4,6 +4,9 @@ use std::env;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use warpshim_ledger::container::listed_library;
 
 use crate::library;
 
@@ -15,6 +18,16 @@ pub fn with_first(library: &Path) -> OsString {
         value.push(other);
     }
     value
+}
+
+/// Makes the command run without the library.
+pub fn keep_out(command: &mut Command) -> &mut Command {
+    // No variable can take it out of the list of what every program loads.
+    command.envs(listed_library().map(|_| ("WARPSHIM_DISABLE", "1")));
+    match env::join_paths(inherited()) {
+        Ok(others) if !others.is_empty() => command.env("LD_PRELOAD", others),
+        _ => command.env_remove("LD_PRELOAD"),
+    }
 }
 
 /// AddressSanitizer refuses to start unless it is the first library, lest another hide its `malloc`. Ours

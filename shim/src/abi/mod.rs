@@ -21,6 +21,8 @@ mod stubs;
 mod unhooked;
 
 use warpshim_common::settings;
+use warpshim_ledger::container::listed_library;
+use warpshim_ledger::without_cancellation;
 
 use crate::api::guarded;
 use crate::driver::dlfcn::Dlfcn;
@@ -36,7 +38,11 @@ fn at_load() {
 /// Of two copies of this library in a process, only the later serves calls, or all would count twice.
 fn is_enabled() -> bool {
     let next = Dlfcn::Dlsym.next();
-    let is_copy = |object: Object| object.path.to_bytes().ends_with(b"/libwarpshim.so");
+    let is_listed =
+        |path: &[u8]| without_cancellation(listed_library).is_some_and(|it| it.as_bytes() == path);
+    let is_copy = |Object { path, .. }| {
+        path.to_bytes().ends_with(b"/libwarpshim.so") || is_listed(path.to_bytes())
+    };
     !settings().disable
         && (next == Dlfcn::Dlsym.glibcs() || !Object::holding(next).is_some_and(is_copy))
 }

@@ -199,6 +199,7 @@ mod tests {
         free_ended();
         assert_eq!(collectives().unfreed.lock().len(), 1);
         drop(user);
+        communicator.runner().unwrap().order.synchronize().unwrap();
         drop(communicator);
         free_ended();
         assert!(collectives().unfreed.lock().is_empty());

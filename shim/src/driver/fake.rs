@@ -14,6 +14,7 @@ thread_local! {
 
 /// Tests run side by side, so each uses handles of its own.
 static BUSY: Mutex<BTreeSet<RawStream>> = Mutex::new(BTreeSet::new());
+static PASSED: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
 
 /// Stands in for the real functions from here on.
 pub fn install() {
@@ -29,7 +30,7 @@ pub fn install() {
         (Api::cuMemHostGetDevicePointer_v2, get_device_pointer as _),
         (Api::cuEventCreate, create_event as _),
         (Api::cuEventRecord, succeed as _),
-        (Api::cuEventSynchronize, succeed as _),
+        (Api::cuEventSynchronize, synchronize_event as _),
         (Api::cuEventQuery, query_event as _),
     ] {
         api.set_address(Address::new(function).unwrap());
@@ -75,9 +76,14 @@ extern "C" fn create_event(event: &mut Event) -> Status {
     SUCCESS
 }
 
-/// No event ever passes.
-extern "C" fn query_event(_: Event) -> Status {
-    NOT_READY
+/// An event passes only by being waited for.
+extern "C" fn query_event(event: Event) -> Status {
+    if PASSED.lock().unwrap().contains(&event.0) { SUCCESS } else { NOT_READY }
+}
+
+extern "C" fn synchronize_event(event: Event) -> Status {
+    PASSED.lock().unwrap().insert(event.0);
+    SUCCESS
 }
 
 extern "C" fn succeed() -> Status {

@@ -123,8 +123,8 @@ impl SharedGpu {
         self.name.lock().clone()
     }
 
-    /// For a suspended process, whose ordinal will mean that GPU. Its row goes along, and with that the job's
-    /// terms, account and memory.
+    /// For a suspended process, whose ordinal will mean that GPU, and for one whose directory has changed. Its row
+    /// goes along, and with that the job's terms, account and memory.
     pub fn move_to(&self, name: String) {
         self.save_usage();
         self.usage.move_to(&name);
@@ -181,13 +181,19 @@ impl SharedGpu {
     fn serve(&'static self) {
         let gpu_bytes = self.entry.identity().gpu_bytes;
         let (mut last_wakes, mut next_check) = (self.entry.wake_count(), 0);
+        let mut directory = job::directory();
         let mut outsiders = outsiders::OutsiderCheck::default();
         loop {
             let wakes = self.entry.wake_count();
             let is_due_a_check = now() >= next_check;
             if is_due_a_check {
                 next_check = now() + ENTRY_CHECK_INTERVAL;
-                job::keep_entry(&self.entry, &self.name());
+                job::look_for_shared_directory();
+                if mem::replace(&mut directory, job::directory()) == directory {
+                    job::keep_entry(&self.entry, &self.name());
+                } else {
+                    self.move_to(self.name());
+                }
                 let (status, mut notices) =
                     (self.bind(node_policy::bounds(), gpu_bytes), *self.notices.lock());
                 notices.give(&status);

@@ -25,6 +25,8 @@ use crate::state::process;
 pub(super) struct OwnJob {
     membership: OnceCell<Membership>,
     directory: OnceCell<PathBuf>,
+    /// Takes the place of that, once an administrator has opened it to the process.
+    shared_directory: OnceCell<&'static Path>,
     /// Trouble with the directory has been reported. It guards no data.
     has_warned: AtomicBool,
 }
@@ -51,7 +53,19 @@ pub fn job_settings() -> &'static Settings {
 
 /// The directory of the ledgers, which may not exist.
 pub fn directory() -> &'static Path {
-    own_job().directory.get_or_init(|| directory::find(job_settings().dir.as_deref()))
+    let first =
+        || &**own_job().directory.get_or_init(|| directory::find(job_settings().dir.as_deref()));
+    own_job().shared_directory.get().copied().unwrap_or_else(first)
+}
+
+/// A pod may start before its node's directory has been set up.
+pub fn look_for_shared_directory() {
+    if job_settings().dir.is_none()
+        && directory() != Path::new(directory::SHARED)
+        && directory::shared().is_some_and(|it| own_job().shared_directory.set(it).is_ok())
+    {
+        enrol();
+    }
 }
 
 pub fn order_file() -> OrderFile {

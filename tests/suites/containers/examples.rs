@@ -1,13 +1,17 @@
 //! The commands in `docs/deployment`, on one software GPU.
 
-use std::fs;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use warpshim_tests::{Machine, Run, Running, Signal, Toolchain, command, root, softgpu_libraries};
+use warpshim_tests::{
+    Machine, Run, Running, Signal, Toolchain, command, library, root, softgpu_libraries,
+};
 
 use super::engine::{Container, deployment_file};
 use crate::command::script;
 use crate::sharing::worker;
+use crate::views::status;
 
 /// Of the software GPU's 4 GiB, over a limit of 25% and under one of 70%.
 const ALLOCATE_HALF: &str = "allocate 2048";
@@ -20,7 +24,7 @@ fn commands_in<const COUNT: usize>(manifest: &str) -> [Vec<String>; COUNT] {
 }
 
 /// What NVIDIA's container runtime adds: the driver and the device.
-fn with_gpu<'a>(container: Container<'a>, machine: &Machine) -> Container<'a> {
+pub fn with_gpu<'a>(container: Container<'a>, machine: &Machine) -> Container<'a> {
     let device = machine.run("printenv").arg("SOFTGPU_MACHINE").succeeds().stdout.clone();
     let (device, toolchain) = (Path::new(device.trim_end()), Toolchain::Cuda13.directory());
     container
@@ -32,7 +36,7 @@ fn with_gpu<'a>(container: Container<'a>, machine: &Machine) -> Container<'a> {
 }
 
 /// The container's first process, as this machine numbers it.
-fn pid_of(container: &Running) -> Option<String> {
+pub fn pid_of(container: &Running) -> Option<String> {
     let children = format!("/proc/{0}/task/{0}/children", container.pid());
     fs::read_to_string(children).ok()?.split_whitespace().next().map(String::from)
 }
@@ -152,4 +156,51 @@ fn each_step_of_the_slurm_script_is_a_job_with_its_own_limit() {
     let mut lines = Vec::from_iter(outcome.stdout.lines());
     lines.sort_unstable();
     assert_eq!(lines, ["evaluate.py 0 0", "train.py 0 1"]);
+}
+
+#[test]
+fn the_task_prolog_preloads_once_and_turns_shards_into_terms() {
+    let scratch = tempfile::tempdir().unwrap();
+    let library = library().display().to_string();
+    let text =
+        deployment_file("slurm-task-prolog.sh").replace("/usr/local/bin/libwarpshim.so", &library);
+    script(scratch.path(), "prolog", &text);
+    let prolog = Run::without_gpu(scratch.path().join("prolog")).env("SLURM_SHARDS_ON_NODE", "3");
+    let without_gpu = prolog.clone().env("CUDA_VISIBLE_DEVICES", "").env("_WARPSHIM_SHARDS", "2");
+    let printed = without_gpu.succeeds().stdout.clone();
+    assert!(printed.contains("unset WARPSHIM_MEMORY_LIMIT\n") && !printed.contains("export"));
+
+    let prolog = prolog.env("CUDA_VISIBLE_DEVICES", "0");
+    assert!(!prolog.clone().env("LD_PRELOAD", &library).succeeds().stdout.contains("LD_PRELOAD"));
+    let printed = prolog.succeeds().stdout.clone();
+    let exports = printed.lines().filter_map(|it| it.strip_prefix("export "));
+    let machine = Machine::new(&[]);
+    let mut task = machine.run("env").args(exports).arg(worker()).start();
+    task.ask("device 0");
+    assert_eq!([task.ask("allocate 1500"), task.ask("allocate 100")], ["1", "0"]);
+    assert_eq!(status(&machine)["gpus"][0]["jobs"][0]["weight"], 3.0);
+}
+
+#[test]
+fn a_pod_that_starts_before_its_nodes_directory_is_set_up_joins_later() {
+    let (machine, scratch) = (Machine::new(&[]), tempfile::tempdir().unwrap());
+    let allow =
+        |mode| fs::set_permissions(machine.directory(), Permissions::from_mode(mode)).unwrap();
+    let container = with_gpu(Container::new(&scratch), &machine).showing(&worker());
+    let container = container.mount("--rw", machine.directory(), "/run/warpshim");
+    let container = container.mount("--tmpfs", "mode=1777", "/dev/shm").env("WARPSHIM_DIR", "");
+    allow(0o500);
+    let mut pod = machine
+        .run("env")
+        .args(container.env("WARPSHIM_JOB", "early").words())
+        .arg(worker())
+        .start();
+    pod.ask("device 0");
+    pod.ask("allocate 100");
+    let job = || status(&machine)["gpus"][0]["jobs"][0].clone();
+    assert!(job().is_null());
+
+    allow(0o700);
+    pod.wait_until("it has joined", || (job()["memory_bytes"] == 100 << 20).then_some(()));
+    assert!(machine.run(command()).arg("usage").succeeds().stdout.contains("early"));
 }

@@ -3,3 +3,4 @@
 mod engine;
 mod entry_point;
 mod examples;
+mod preloaded;

@@ -8,7 +8,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use crate::identity::user;
-use crate::{node_policy, order, owners, roster, usage};
+use crate::{container, node_policy, order, owners, roster, usage};
 
 /// Where an administrator lets the users of a group meet.
 pub const SHARED: &str = "/run/warpshim";
@@ -19,11 +19,13 @@ const SUFFIX: &str = ".ledger";
 
 /// The directory for a process that was given `setting`. It may not exist yet.
 pub fn find(setting: Option<&Path>) -> PathBuf {
-    match setting {
-        Some(directory) => directory.into(),
-        None if may_write_in(Path::new(SHARED)) => SHARED.into(),
-        None => private(),
-    }
+    let of_hami = || container::hami_directory().map(Path::new).filter(|it| may_write_in(it));
+    setting.or_else(shared).or_else(of_hami).map_or_else(private, PathBuf::from)
+}
+
+/// The administrator's directory, if this process may use it now.
+pub fn shared<'a>() -> Option<&'a Path> {
+    Some(Path::new(SHARED)).filter(|it| may_write_in(it))
 }
 
 /// Makes the directory, for this user alone, if it is missing, and returns whether it did.
@@ -32,7 +34,7 @@ pub fn prepare(directory: &Path) -> io::Result<bool> {
         Err(_) if directory.is_dir() => false,
         made => made.map(|()| true)?,
     };
-    if private_places().iter().any(|place| place == directory) && !is_ours_alone(directory) {
+    if is_private(directory) && !is_ours_alone(directory) {
         return Err(io::Error::new(ErrorKind::PermissionDenied, "it is not private to this user"));
     }
     Ok(is_new)
@@ -70,6 +72,10 @@ pub fn is_ours(name: &str) -> bool {
 pub fn gpu_name(uuid: [u8; 16]) -> String {
     let hex = format!("{:032x}", u128::from_be_bytes(uuid));
     format!("GPU-{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..])
+}
+
+pub(crate) fn is_private(directory: &Path) -> bool {
+    private_places().iter().any(|place| place == directory)
 }
 
 fn private_places() -> [PathBuf; 2] {

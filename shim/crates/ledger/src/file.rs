@@ -22,8 +22,8 @@ use crate::{Area, Identity, Part, Row, ShareStatus, Slot};
 pub const SLOTS: usize = 1024;
 
 const MAGIC: &[u8] = b"warpshim ledger ";
-const HEADER: &[u8; 24] = b"warpshim ledger 0000003\n";
-const _: () = assert!(ROW_BYTES == 1056, "rows of another size need another header");
+const HEADER: &[u8; 24] = b"warpshim ledger 0000004\n";
+const _: () = assert!(ROW_BYTES == 1536, "rows of another size need another header");
 /// Slots that trimming leaves unlocked, so that a process can join meanwhile.
 const SPARE_SLOTS: usize = 16;
 /// Opening is retried, since a ledger that another user has just made gets its permissions a moment

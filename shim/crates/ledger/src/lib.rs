@@ -13,6 +13,7 @@
 //! Times are nanoseconds on the clock of [`now`].
 
 mod bounds;
+pub mod container;
 mod debt;
 pub mod directory;
 mod entry;

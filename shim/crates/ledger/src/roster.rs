@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use bytemuck::{Pod, Zeroable};
 use warpshim_common::Settings;
 
-use crate::identity::user;
+use crate::identity::{padded, user};
 use crate::node_policy::NodePolicy;
 use crate::{
     Area, Identity, Job, Ledger, LedgerError, Member, Part, Row, SLOTS, Slot, VersionedTerms,
@@ -31,6 +31,15 @@ struct NumberedLimit(VersionedTerms);
 
 impl Part for NumberedLimit {
     const AREA: Area = Area::MEMORY;
+}
+
+/// The name of the GPU that `warpshim run` has given the program.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct GivenGpu([u8; 64]);
+
+impl Part for GivenGpu {
+    const AREA: Area = Area::GIVEN_GPU;
 }
 
 pub fn path(directory: &Path) -> PathBuf {
@@ -55,8 +64,10 @@ pub fn enrol_program(
     directory: &Path,
     identity: &Identity,
     settings: &Settings,
+    gpu: Option<&str>,
 ) -> Result<(), LedgerError> {
-    let (ledger, slot, row) = prepare(directory, identity, settings)?;
+    let (ledger, slot, mut row) = prepare(directory, identity, settings)?;
+    gpu.inspect(|name| _ = row.set(&GivenGpu(padded(name))));
     let lock_file = ledger.lock_file(slot, identity.job).transpose()?;
     ledger.write_area(slot, Area::IDENTITY, row.own_bytes())?;
     // Rows are read and written by position, which leaves the file's offset to say which is the job's.
@@ -125,6 +136,12 @@ impl Job {
         members.fold(VersionedTerms::zeroed(), |job, it| {
             job.merged(it.status.versioned_terms.on_gpu(gpu_bytes))
         })
+    }
+
+    /// For a job of the roster, how many of its programs were given that GPU.
+    pub fn runs_sent_to(&self, gpu: &str) -> usize {
+        let given = self.rows.iter().filter_map(|(_, row)| row.get::<GivenGpu>());
+        given.filter(|it| it.0 == padded(gpu)).count()
     }
 
     /// A job of the roster, as it would be on a GPU whose size may be unknown.

@@ -1,4 +1,7 @@
 //! The layout of a process's row.
+//!
+//! Jobs of different releases share a ledger, so no part ever moves or changes. A release adds what it needs as
+//! a new part at the end, and takes a row without it for an earlier release's.
 
 use std::ops::Range;
 
@@ -7,7 +10,7 @@ use bytemuck::{Pod, Zeroable};
 /// A row's position in the ledger.
 pub type Slot = usize;
 
-pub(crate) const ROW_BYTES: usize = 1056;
+pub(crate) const ROW_BYTES: usize = 1536;
 const CHECKSUM_BYTES: usize = size_of::<u64>();
 
 /// Where a part lies in its row, with its checksum in front.
@@ -28,6 +31,7 @@ impl Area {
     pub const MEMORY: Self = Self::STATUS.then(144);
     pub const SWAP: Self = Self::MEMORY.then(112);
     pub(crate) const PRESENCE: Self = Self::SWAP.then(80);
+    pub(crate) const GIVEN_GPU: Self = Self::PRESENCE.then(72);
 
     const fn then(self, bytes: usize) -> Self {
         let start = self.start + self.bytes;
@@ -93,4 +97,47 @@ pub(crate) fn digest(bytes: &[u8]) -> u64 {
         let mixed = (digest ^ u64::from_le_bytes(word)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         mixed ^ (mixed >> 29)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::memory::MemoryRange;
+    use crate::presence::Presence;
+    use crate::swap::Swap;
+    use crate::{Identity, Ledger, LedgerEntry, ShareStatus, VersionedTerms, now};
+
+    #[test]
+    fn released_parts_keep_their_places() {
+        let parts = [
+            range_of::<Identity>(),
+            range_of::<ShareStatus>(),
+            range_of::<MemoryRange>(),
+            range_of::<Swap>(),
+            range_of::<Presence>(),
+        ];
+        assert_eq!(parts, [0..0, 0..0, 0..0, 0..0, 0..0]);
+    }
+
+    #[test]
+    fn a_later_releases_row_counts_and_keeps_what_it_has_added() {
+        #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
+        #[repr(C)]
+        struct Added(u64);
+        impl Part for Added {
+            const AREA: Area = Area { start: ROW_BYTES - 16, bytes: 16 };
+        }
+        let place = tempfile::tempdir().unwrap();
+        let take = |name| {
+            let ledger = Ledger::open(&place.path().join("GPU-1.ledger")).unwrap();
+            let status = ShareStatus::under(VersionedTerms::zeroed(), true, now());
+            LedgerEntry::take(ledger, &Identity::named(name), &status).unwrap()
+        };
+        let (earlier, later) = (take("earlier"), take("later"));
+        later.publish(&Added(7));
+        earlier.repair();
+        assert_eq!(earlier.members().len(), 2);
+        assert_eq!(earlier.rows()[later.slot()].get(), Some(Added(7)));
+        assert_eq!(later.rows()[earlier.slot()].get::<Added>(), None);
+    }
 }

@@ -311,9 +311,14 @@ impl Default for Settings {
     }
 }
 
+#[allow(unsafe_code)]
 fn from_environment() -> &'static (Settings, Option<BadSetting>) {
     static READ: OnceLock<(Settings, Option<BadSetting>)> = OnceLock::new();
+    // SAFETY: it has no preconditions.
+    let is_privileged = || unsafe { libc::getauxval(libc::AT_SECURE) } != 0;
     READ.get_or_init(|| match Settings::read(|variable| std::env::var_os(variable)) {
+        // `/etc/ld.so.preload` reaches set-user-ID programs too, whose callers must not choose what they write.
+        _ if is_privileged() => (Settings { disable: true, ..Settings::default() }, None),
         Ok(settings) => (settings, None),
         Err(bad) => (Settings::default(), Some(bad)),
     })

@@ -1,14 +1,17 @@
-//! The limits that GPU schedulers for Kubernetes set in a container. Our own variables win.
+//! The terms that GPU schedulers for Kubernetes set in a container. Our own variables win.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 
 use super::amount::{MemoryCeiling, MemoryLimit, parse_size};
 use super::value::Parser;
-use super::{BadSetting, Settings, variable_of};
+use super::{BadSetting, Priority, Settings, variable_of};
 
 const MEMORY_VARIABLE: &str = "CUDA_DEVICE_MEMORY_LIMIT";
 const COMPUTE_VARIABLE: &str = "CUDA_DEVICE_SM_LIMIT";
+const COMPUTE_POLICY_VARIABLE: &str = "GPU_CORE_UTILIZATION_POLICY";
+const PRIORITY_VARIABLE: &str = "CUDA_TASK_PRIORITY";
+const OVERSUBSCRIBE_VARIABLE: &str = "CUDA_OVERSUBSCRIBE";
 /// How many GPUs may have a variable of their own.
 const NUMBERED_GPUS: u32 = 64;
 
@@ -52,11 +55,20 @@ impl Settings {
                 }
             }
         }
+        let says =
+            |variable: &str, word: &str| given(variable.into()).is_some_and(|it| it.is(word));
         if given(variable_of("compute_limit")).is_none()
+            && !says(COMPUTE_POLICY_VARIABLE, "disable")
             && let Some(limit) = given(COMPUTE_VARIABLE.into())
         {
             self.compute_limit = limit.compute()?;
         }
+        // HAMi has two classes, of which 1 is the default.
+        if given(variable_of("priority")).is_none() && says(PRIORITY_VARIABLE, "0") {
+            self.priority = Priority::High;
+            self.given.push("priority");
+        }
+        self.swap |= given(variable_of("swap")).is_none() && says(OVERSUBSCRIBE_VARIABLE, "true");
         Ok(self)
     }
 }
@@ -67,6 +79,10 @@ struct Given {
 }
 
 impl Given {
+    fn is(&self, word: &str) -> bool {
+        self.value.as_encoded_bytes().trim_ascii().eq_ignore_ascii_case(word.as_bytes())
+    }
+
     fn memory(self) -> Result<Option<MemoryLimit>, BadSetting> {
         self.parse("a size of at least 1m, such as 4096m or 4g, or 0 for no limit", |text| {
             if parse_size(text) == Some(0) {
@@ -134,6 +150,32 @@ mod tests {
             [Some(0.3), Some(0.01), None, None]
         );
         assert_eq!(["50%", "none"].map(|it| limit("30", it)), [Some(0.5), None]);
+    }
+
+    #[test]
+    fn hamis_switches_count_where_ours_are_unset() {
+        let theirs = [
+            (PRIORITY_VARIABLE, "0"),
+            (OVERSUBSCRIBE_VARIABLE, "true"),
+            (COMPUTE_VARIABLE, "30"),
+            (COMPUTE_POLICY_VARIABLE, "DISABLE"),
+        ];
+        let terms = |variables: &[_]| {
+            read(variables).map(|it| (it.priority, it.swap, it.compute_limit)).unwrap()
+        };
+        assert_eq!(terms(&theirs), (Priority::High, true, None));
+        let ours = [
+            ("WARPSHIM_PRIORITY", "low"),
+            ("WARPSHIM_SWAP", "0"),
+            ("WARPSHIM_COMPUTE_LIMIT", "50%"),
+        ];
+        assert_eq!(terms(&[&theirs[..], &ours].concat()), (Priority::Low, false, Some(0.5)));
+        let usual = [
+            (PRIORITY_VARIABLE, "1"),
+            (COMPUTE_VARIABLE, "30"),
+            (COMPUTE_POLICY_VARIABLE, "force"),
+        ];
+        assert_eq!(terms(&usual), (Priority::Normal, false, Some(0.3)));
     }
 
     #[test]

@@ -12,7 +12,7 @@ pub(super) struct Process {
     pub command: String,
     pub pid: u32,
     parent: u32,
-    started: u64,
+    pub started: u64,
     pub has_terminal: bool,
     /// The environment that it was started with. It is empty for another user's process.
     environment: Vec<u8>,
@@ -27,6 +27,11 @@ impl Process {
             .collect()
     }
 
+    /// The first process of the pid namespace.
+    pub fn init() -> Option<Self> {
+        Self::read("1")
+    }
+
     fn read(pid: &str) -> Option<Self> {
         let stat = file_of(pid, "stat");
         let stat = String::from_utf8_lossy(&stat);
@@ -39,7 +44,7 @@ impl Process {
             parent: fields.get(1)?.parse().ok()?,
             started: fields.get(19)?.parse().ok()?,
             has_terminal: *fields.get(4)? != "0",
-            environment: file_of(pid, "environ"),
+            environment: if is_of_this_user(pid) { file_of(pid, "environ") } else { Vec::new() },
         })
     }
 
@@ -49,10 +54,14 @@ impl Process {
         Some(OsStr::from_bytes(value).into())
     }
 
-    pub fn is_preloaded(&self) -> bool {
+    /// `listed` is the library's path in the list of what every program loads.
+    pub fn is_preloaded(&self, listed: Option<&str>) -> bool {
+        let is_mapped = || {
+            let maps = String::from_utf8_lossy(&file_of(self.pid, "maps")).into_owned();
+            listed.into_iter().chain(["libwarpshim"]).any(|it| maps.contains(it))
+        };
         // A program that sets its title overwrites its environment.
-        self.variable("LD_PRELOAD").is_some_and(|it| preloads_us(&it))
-            || String::from_utf8_lossy(&file_of(self.pid, "maps")).contains("libwarpshim")
+        self.variable("LD_PRELOAD").is_some_and(|it| preloads_us(&it)) || is_mapped()
     }
 
     /// With the pid, it tells the process from every other that the machine has had.
@@ -62,10 +71,24 @@ impl Process {
 
     /// What [`own_mark`] gives in that process.
     pub fn mark(&self) -> String {
-        let vector = file_of(self.pid, "auxv");
-        let entries = || vector.chunks_exact(16).map(bytemuck::pod_read_unaligned::<[u64; 2]>);
-        let address = |kind| entries().find(|it| it[0] == kind).map_or(0, |it| it[1]);
-        mark(self.pid, namespace_of(&self.pid.to_string()), address)
+        mark(self.pid, namespace_of(&self.pid.to_string()), auxiliary_vector(self.pid))
+    }
+}
+
+/// Root can read every environment, and must not take back the variables that `sudo` has dropped.
+fn is_of_this_user(pid: &str) -> bool {
+    let status = String::from_utf8_lossy(&file_of(pid, "status")).into_owned();
+    let ids = status.lines().find_map(|line| line.strip_prefix("Uid:"));
+    let real = ids.and_then(|it| it.split_whitespace().next()?.parse().ok());
+    real == Some(super::user()) && auxiliary_vector(pid)(libc::AT_SECURE) == 0
+}
+
+/// The process's `getauxval`.
+fn auxiliary_vector(pid: impl std::fmt::Display) -> impl Fn(u64) -> u64 {
+    let vector = file_of(pid, "auxv");
+    move |kind| {
+        let mut entries = vector.chunks_exact(16).map(bytemuck::pod_read_unaligned::<[u64; 2]>);
+        entries.find(|it| it[0] == kind).map_or(0, |it| it[1])
     }
 }
 

@@ -2,7 +2,8 @@
 //!
 //! One that detaches has lost its ancestors, but keeps a mark in its environment. One that clears its
 //! environment has lost the mark, but can read its ancestors' environments. Under `warpshim run`, one
-//! that does both still has the descriptor of the job's row in the roster.
+//! that does both still has the descriptor of the job's row in the roster. Where a container's runtime
+//! preloads the library, all its processes count as descendants of its first.
 
 use std::env;
 use std::ffi::OsString;
@@ -11,7 +12,7 @@ use warpshim_common::{Settings, settings};
 
 use super::lineage::{Process, own_mark, pid_in, preloads_us};
 use super::{Environment, Identity, JOB_VARIABLE, Name, RUN_VARIABLE, launchers, text};
-use crate::roster;
+use crate::{container, directory, roster};
 
 /// Under a bare preload, the first process sets it to its [`tree_mark`].
 pub const TREE_VARIABLE: &str = "_WARPSHIM_TREE";
@@ -39,7 +40,14 @@ impl Membership {
     pub fn find() -> Self {
         let mut lineage = Process::lineage();
         let own_pid = lineage.first().map(|it| it.pid);
-        lineage.retain(|it| Some(it.pid) == own_pid || it.is_preloaded());
+        let listed = container::listed_library();
+        let container = listed.as_ref().and_then(|_| container::number());
+        if container.is_none() {
+            lineage.retain(|it| Some(it.pid) == own_pid || it.is_preloaded(listed.as_deref()));
+        } else if lineage.last().is_none_or(|it| it.pid != 1) {
+            // What the runtime's `exec` starts has its parent outside.
+            lineage.extend(Process::init());
+        }
 
         let members = within_job(&lineage);
         let inherited = |name: &str| {
@@ -48,13 +56,16 @@ impl Membership {
         let mut settings = Settings::read(inherited).unwrap_or_else(|_| settings().clone());
         let is_marked =
             [JOB_VARIABLE, RUN_VARIABLE].iter().any(|it| text(&inherited, it).is_some());
-        let enrolled =
-            (!is_marked).then(roster::inherited).flatten().map(|(identity, directory)| {
-                settings.dir.get_or_insert(directory);
-                identity.in_this_process()
-            });
+        let enrolled = (!is_marked).then(roster::inherited).flatten().map(|(identity, place)| {
+            // The job's other processes leave a private directory once there is a shared one.
+            if !directory::is_private(&place) {
+                settings.dir.get_or_insert(place);
+            }
+            identity.in_this_process()
+        });
         let identity = enrolled
             .or_else(|| Identity::in_environment(&inherited))
+            .or_else(|| container.map(|it| Identity::new(&whole_container(it, &lineage))))
             .unwrap_or_else(|| Identity::new(&tree(&lineage, env::var_os(TREE_VARIABLE))));
         Self { identity, settings }
     }
@@ -72,6 +83,12 @@ fn within_job(lineage: &[Process]) -> &[Process] {
         theirs == job
     };
     &lineage[..lineage.iter().take_while(is_within).count()]
+}
+
+/// A namespace's number is used again once it has ended.
+fn whole_container(namespace: u64, lineage: &[Process]) -> Name {
+    let started = lineage.last().map_or(0, |init| init.started);
+    Name::new(&container::host_name(), &format!("{namespace}.{started}"))
 }
 
 /// The job of the outermost process in `lineage`. `own` is the mark that this process has now.

@@ -25,7 +25,7 @@ const STALE: u64 = SECOND;
 /// What a process holds on the GPU, in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
-struct MemoryRange {
+pub(crate) struct MemoryRange {
     /// The bytes held when this was written. Since then they may have moved between `least` and `most`.
     held: u64,
     least: u64,

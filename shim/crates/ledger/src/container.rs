@@ -1,0 +1,42 @@
+//! Containers whose every process loads the library, by a list that their runtime has mounted.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
+use crate::identity::RUN_VARIABLE;
+
+/// The dynamic linker loads what this names into every program, whatever its environment.
+pub const PRELOAD_LIST: &str = "/etc/ld.so.preload";
+/// The name under which HAMi's device plugin mounts the library that it preloads.
+const HAMI_LIBRARY: &str = "libvgpu.so";
+/// The one directory that HAMi's device plugin mounts into all of a node's containers.
+const HAMI_DIRECTORY: &str = "/tmp/vgpulock";
+/// The kernel gives the host's pid namespace this inode.
+const HOST_PID_NAMESPACE: u64 = 0xefff_fffc;
+
+/// The list's entry for this library, of any release. Its name tells nothing, since it may have HAMi's.
+pub fn listed_library() -> Option<String> {
+    let is_ours = |file: Vec<u8>| memchr::memmem::find(&file, RUN_VARIABLE.as_bytes()).is_some();
+    let list = fs::read_to_string(PRELOAD_LIST).ok()?;
+    let mut entries = list.split(|it: char| it == ':' || it.is_ascii_whitespace());
+    entries.find(|entry| fs::read(entry).is_ok_and(is_ours)).map(Into::into)
+}
+
+fn namespace(kind: &str) -> Option<u64> {
+    fs::metadata(format!("/proc/self/ns/{kind}")).ok().map(|it| it.ino())
+}
+
+/// What tells a container from the others that are running. Those of a pod may share their pids.
+pub(crate) fn number() -> Option<u64> {
+    (namespace("pid")? != HOST_PID_NAMESPACE).then(|| namespace("mnt"))?
+}
+
+/// Anybody could make a directory of that name, so it counts only where root has put us in HAMi's place.
+pub(crate) fn hami_directory() -> Option<&'static str> {
+    listed_library()?.ends_with(HAMI_LIBRARY).then_some(HAMI_DIRECTORY)
+}
+
+/// A pod's name, or a container's id.
+pub(crate) fn host_name() -> String {
+    fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().into()
+}
