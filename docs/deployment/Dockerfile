@@ -2,7 +2,7 @@
 #
 #     docker build -f docs/deployment/Dockerfile --build-arg BASE=IMAGE -t warpshim .
 
-# Any x86-64 image with glibc 2.28 or later.
+# Any x86-64 image with glibc 2.17 or later.
 ARG BASE=nvidia/cuda:13.0.0-runtime-ubuntu24.04
 
 FROM rust:1-bookworm AS build

@@ -11,7 +11,8 @@ CASE(exit_with_tasks_in_flight, resident(200)) {
     exit(0);
 }
 
-CASE(exit_while_another_thread_waits_for_tasks, resident(10)) {
+// The thread may launch again once the exit has turned the master off.
+CASE(exit_while_another_thread_waits_for_tasks, resident(10).may_be_native("master-off")) {
     static Mapped &progress = *new Mapped(1);
     std::thread([] {
         // Calls may fail once the process has begun to end.

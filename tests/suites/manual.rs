@@ -61,7 +61,7 @@ fn every_run_that_is_shown_has_flags_that_are_accepted() {
         for (flags, _) in shown.filter(|(flags, _)| !flags.starts_with(' ') && !flags.contains('`'))
         {
             let flags = shlex::split(&format!("--{flags}")).unwrap();
-            Run::without_gpu(command()).arg("run").args(flags).args(["--", "true"]).succeeds();
+            Run::new(command()).arg("run").args(flags).args(["--", "true"]).succeeds();
             tried += 1;
         }
     }

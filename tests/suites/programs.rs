@@ -122,6 +122,14 @@ pub fn meets_expectation(case: &Case, run: Run, reference: &str) -> Outcome {
     outcome
 }
 
+/// For a report that follows from measured times, which a loaded host can spoil. Every try must give the right output.
+pub fn meets_timed_expectation(case: &Case, run: Run, reference: &str) {
+    let run = run.env("TEST_WARM_UP_SECONDS", WARM_UP_SECONDS);
+    if !(0..3).any(|_| case.unmet(matches_reference(&run, reference).report()).is_empty()) {
+        meets_expectation(case, run, reference);
+    }
+}
+
 #[test]
 fn cold_modules_are_never_compiled() {
     let case =

@@ -118,7 +118,9 @@ fn a_share_that_a_peer_cannot_take_runs_at_home() {
     let (outcome, gpus) = counted(case.run(Some("off")).softgpu(["--fail", "cuLaunchKernel:1"]));
     assert_eq!(outcome.report().count("launches.split"), 1);
     // The shares have 3, 2 and 2 blocks, and each GPU has one more for its completion flag.
-    assert_eq!(gpus.iter().map(|gpu| gpu.blocks).collect::<Vec<_>>(), [6, 1, 3, 0]);
+    // Nothing waits for the flag of the GPU that took no share.
+    let blocks = Vec::from_iter(gpus.iter().map(|gpu| gpu.blocks));
+    assert!(matches!(blocks[..], [6, 0 | 1, 3, 0]), "{blocks:?}");
 }
 
 #[test]

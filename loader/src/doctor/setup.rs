@@ -17,7 +17,7 @@ pub fn check_library(findings: &mut Findings) -> Result<Option<PathBuf>> {
         Ok(library) => findings.fine(format_args!("{} loads", library.display()))?,
         Err(cause) => findings.problem(
             format_args!("{cause:#}"),
-            "Install warpshim again. The wheel and the tarball need glibc 2.28 or later.",
+            "Install warpshim again. The wheel and the tarball need glibc 2.17 or later.",
         )?,
     }
     Ok(library.ok())

@@ -53,7 +53,8 @@ fn each_container_is_one_job(machine: &Machine, container: &Container) -> [Runni
             exec(machine, first).arg(format!("LD_PRELOAD={second_copy}")).arg(worker()).start();
         visitor.ask("device 0");
         assert_eq!([visitor.ask("allocate 700"), visitor.ask("allocate 200")], ["0", "1"]);
-        assert!(visitor.succeeds().complaints().is_empty());
+        // A second copy of the library keeps the master off, and says so.
+        assert_eq!(visitor.succeeds().complaints().len(), usize::from(!second_copy.is_empty()));
     }
     assert_eq!(status(machine)["gpus"][0]["jobs"].as_array().unwrap().len(), 2);
     both

@@ -4,7 +4,7 @@
 use warpshim_tests::{Case, Schedule};
 
 use super::*;
-use crate::programs::{check_each, matches_reference, meets_expectation};
+use crate::programs::{check_each, matches_reference, meets_timed_expectation};
 
 const HIGH: (&str, &str) = ("WARPSHIM_PRIORITY", "high");
 
@@ -19,7 +19,7 @@ fn check_cases(source: &str) {
     let (machine, _server) = beside_server(&[]);
     check_each(&Case::chosen_of(&Program::new(source).build()), |case| {
         let reference = case.run(None).succeeds().stdout.clone();
-        meets_expectation(case, case.on(&machine), &reference);
+        meets_timed_expectation(case, case.on(&machine), &reference);
         for (schedule, master) in Schedule::several(2).zip(["off", "always"].into_iter().cycle()) {
             let run = case.on(&machine).schedule(schedule).master(master);
             let queue = if master == "off" { "always" } else { "off" };

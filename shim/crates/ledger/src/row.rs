@@ -116,7 +116,7 @@ mod tests {
             range_of::<Swap>(),
             range_of::<Presence>(),
         ];
-        assert_eq!(parts, [0..0, 0..0, 0..0, 0..0, 0..0]);
+        assert_eq!(parts, [160..400, 408..704, 720..768, 864..952, 976..1048]);
     }
 
     #[test]
