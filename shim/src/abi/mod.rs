@@ -22,7 +22,6 @@ mod unhooked;
 
 use warpshim_common::settings;
 use warpshim_ledger::container::listed_library;
-use warpshim_ledger::without_cancellation;
 
 use crate::api::guarded;
 use crate::driver::dlfcn::Dlfcn;
@@ -38,10 +37,10 @@ fn at_load() {
 /// Of two copies of this library in a process, only the later serves calls, or all would count twice.
 fn is_enabled() -> bool {
     let next = Dlfcn::Dlsym.next();
-    let is_listed =
-        |path: &[u8]| without_cancellation(listed_library).is_some_and(|it| it.as_bytes() == path);
     let is_copy = |Object { path, .. }| {
-        path.to_bytes().ends_with(b"/libwarpshim.so") || is_listed(path.to_bytes())
+        let path = path.to_bytes();
+        path.ends_with(b"/libwarpshim.so")
+            || listed_library().is_some_and(|it| it.as_bytes() == path)
     };
     !settings().disable
         && (next == Dlfcn::Dlsym.glibcs() || !Object::holding(next).is_some_and(is_copy))

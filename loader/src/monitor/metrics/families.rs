@@ -1,7 +1,7 @@
 //! The metrics. A GPU's labels are those of NVIDIA's DCGM exporter, so that the two can be joined.
 
+use std::fmt;
 use std::sync::atomic::AtomicU64;
-use std::{fmt, fs};
 
 use anyhow::Result;
 use prometheus_client::encoding::{EncodeMetric, MetricEncoder, NoLabelSet, prometheus_text};
@@ -13,6 +13,7 @@ use prometheus_client::registry::Registry;
 use warpshim_common::Priority;
 use warpshim_common::text::printable;
 use warpshim_ledger::Job;
+use warpshim_ledger::container::host_name;
 use warpshim_ledger::usage::{Totals, UsageRecords, WAIT_BOUNDS, WaitHistogram};
 use warpshim_ledger::users::user_name;
 
@@ -87,8 +88,7 @@ fn seconds(nanoseconds: u64) -> Option<f64> {
 }
 
 pub fn encode(survey: &Survey, records: &UsageRecords) -> Result<String> {
-    let host = fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
-    let host = host.trim();
+    let host = &host_name();
     let gpus =
         Vec::from_iter(survey.gpus.iter().map(|gpu| (gpu_labels(&gpu.uuid, survey, host), gpu)));
     let jobs = Vec::from_iter(survey.entries().map(|(gpu, Entry { name, id, user, job, .. })| {

@@ -1,9 +1,6 @@
 //! The jobs that launchers start, as told by the variables that they give each rank.
 
-use std::fs;
-use std::os::unix::fs::MetadataExt;
-
-use super::lineage::Process;
+use super::lineage::{Process, namespace};
 use super::{Environment, Name, text};
 
 /// Each has the same value in all the ranks of one MPI launch.
@@ -71,8 +68,8 @@ pub(super) fn training_run(environment: Environment) -> Option<Name> {
         // Each container has a loopback interface of its own.
         let is_local =
             ["127.", "localhost", "::1", "[::1]"].iter().any(|it| address.starts_with(it));
-        let network = is_local.then(|| fs::metadata("/proc/self/ns/net").ok()).flatten();
-        let network = network.map(|it| it.ino().to_string()).unwrap_or_default();
+        let network = is_local.then(|| namespace("self", "net")).flatten();
+        let network = network.map(|it| it.to_string()).unwrap_or_default();
         Some(Name::new(&format!("{framework}-{address}"), &network))
     });
     // torchrun's default is the word `none`.

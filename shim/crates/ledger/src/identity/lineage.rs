@@ -117,5 +117,10 @@ fn file_of(pid: impl std::fmt::Display, file: &str) -> Vec<u8> {
 }
 
 pub(crate) fn namespace_of(pid: &str) -> u64 {
-    fs::metadata(format!("/proc/{pid}/ns/pid")).map_or(0, |namespace| namespace.ino())
+    namespace(pid, "pid").unwrap_or(0)
+}
+
+/// The inode of the process's namespace of that kind.
+pub(crate) fn namespace(pid: &str, kind: &str) -> Option<u64> {
+    fs::metadata(format!("/proc/{pid}/ns/{kind}")).ok().map(|it| it.ino())
 }

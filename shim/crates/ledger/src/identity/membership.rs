@@ -41,9 +41,9 @@ impl Membership {
         let mut lineage = Process::lineage();
         let own_pid = lineage.first().map(|it| it.pid);
         let listed = container::listed_library();
-        let container = listed.as_ref().and_then(|_| container::number());
+        let container = listed.and_then(|_| container::number());
         if container.is_none() {
-            lineage.retain(|it| Some(it.pid) == own_pid || it.is_preloaded(listed.as_deref()));
+            lineage.retain(|it| Some(it.pid) == own_pid || it.is_preloaded(listed));
         } else if lineage.last().is_none_or(|it| it.pid != 1) {
             // What the runtime's `exec` starts has its parent outside.
             lineage.extend(Process::init());

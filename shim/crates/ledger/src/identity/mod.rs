@@ -12,7 +12,7 @@ use std::path::Path;
 use bytemuck::{Pod, Zeroable};
 use warpshim_common::settings::JOB_NAME_BYTES;
 
-pub(crate) use lineage::namespace_of;
+pub(crate) use lineage::{namespace, namespace_of};
 pub use membership::{Membership, TREE_VARIABLE, tree_mark};
 
 use crate::row::digest;
