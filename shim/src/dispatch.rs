@@ -23,13 +23,13 @@ pub use ops::{launch_graph, launch_invalid, transfer, transfer_rows};
 pub use repeats::CodeCall;
 pub use wait::{wait_for_context, wait_for_event, wait_for_stream};
 
-use warpshim_common::NativeReason::Faulted;
+use warpshim_common::NativeReason::{self, Faulted};
 
 use crate::driver::{Status, is_sticky};
 use crate::exec::{direct, master::Master, split::Splitter};
 use crate::memory::swap;
 use crate::share::TurnGrant;
-use crate::state::{Flag, Op, Thread};
+use crate::state::{Flag, Op, Thread, trace};
 
 /// Gives the operation to the first executor that takes it. `forward` is the program's own call.
 #[inline(always)]
@@ -50,18 +50,24 @@ fn submit(thread: &Thread, op: &Op, forward: impl Fn() -> Status) -> (Status, bo
     if matches!(op, Op::Launch(_) | Op::Graph { .. }) {
         swap::bring_back(thread);
     }
+    let began = thread.process.has(Flag::Trace).then(trace::now);
     let mut grant = TurnGrant::new(thread, op);
-    let (status, is_task) = if let Ok(status) = Splitter::submit(thread, op, &mut grant) {
-        (status, false)
+    // Unless it is a task, the trace says how or why not.
+    let (status, reason) = if let Ok(status) = Splitter::submit(thread, op, &mut grant) {
+        (status, Some("split"))
     } else if let Some(status) = slices::submit(thread, op) {
-        (status, false)
+        (status, Some("sliced"))
     } else {
         let as_task = Master::submit(thread, op, &mut grant);
         let status = as_task.unwrap_or_else(|_| direct::submit(thread, op, &mut grant, forward));
         // After a fault, no other reason matters.
-        thread.count(op, as_task.err().map(|why| if is_sticky(status) { Faulted } else { why }));
-        (status, as_task.is_ok())
+        let refusal = as_task.err().map(|why| if is_sticky(status) { Faulted } else { why });
+        thread.count(op, refusal);
+        (status, refusal.map(NativeReason::name))
     };
-    grant.release(is_task);
-    (status, is_task)
+    grant.release(reason.is_none());
+    if let (Some(began), Some(reason)) = (began, reason) {
+        trace::native_op(thread, op, began, reason);
+    }
+    (status, reason.is_none())
 }

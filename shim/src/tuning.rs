@@ -62,6 +62,17 @@ pub mod state {
     pub const COMPILATIONS_TIMEOUT: Duration = millis(500);
 }
 
+pub mod trace {
+    use super::*;
+
+    /// Streams with a row of their own. Later ones share the last.
+    pub const STREAMS: usize = 256;
+    /// Between a stream's spans, since Perfetto drops one that rounding makes overlap another.
+    pub const GAP: Duration = Duration::from_nanos(4);
+    /// At a context's end, for work whose end is marked. It covers a master's backlog.
+    pub const LAST_WAIT: Duration = millis(100);
+}
+
 pub mod cache {
     use super::*;
 
@@ -269,8 +280,6 @@ pub mod master {
     pub const INTERLEAVING: u32 = 16;
     /// Lines in a thread's cache of lanes: far more than there are lanes, so that few collide.
     pub const LANE_HINTS: usize = 4096;
-    /// Streams with a row of their own in the trace. Later ones share the last.
-    pub const TRACED_STREAMS: usize = 256;
 
     /// How often a wait asks the driver whether the master has met a fault.
     pub const FAULT_POLL: Duration = micros(100);

@@ -30,19 +30,20 @@ pub fn samples(arguments: &[&str]) -> String {
     output_of(Command::new(script("samples")).args(arguments))
 }
 
-/// A part of NVIDIA's software that `scripts/toolchain` fetches.
+/// Software that `scripts/toolchain` fetches.
 #[derive(Clone, Copy, Debug, Hash, PartialEq, Eq)]
 pub enum Toolchain {
     Cuda13,
     Cuda12,
     Driver595,
     Driver575,
+    Perfetto,
 }
 
 impl Toolchain {
     /// The directory that holds it.
     pub fn directory(self) -> &'static Path {
-        static FETCHED: [OnceLock<PathBuf>; 4] = [const { OnceLock::new() }; 4];
+        static FETCHED: [OnceLock<PathBuf>; 5] = [const { OnceLock::new() }; 5];
         FETCHED[self as usize].get_or_init(|| {
             let part = format!("{self:?}").to_lowercase();
             output_of(Command::new(script("toolchain")).arg(part)).trim_end().into()
@@ -52,8 +53,8 @@ impl Toolchain {
     /// The directory that holds its `libcudart.so` or `libcuda.so.1`.
     pub fn libraries(self) -> PathBuf {
         self.directory().join(match self {
-            Self::Cuda13 | Self::Driver595 | Self::Driver575 => "lib",
             Self::Cuda12 => "targets/x86_64-linux/lib",
+            _ => "lib",
         })
     }
 

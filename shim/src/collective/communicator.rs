@@ -1,6 +1,5 @@
 //! The program's communicators, with what their ranks agreed.
 
-use std::env;
 use std::sync::Arc;
 
 use warpshim_common::ForwardReason;
@@ -11,7 +10,7 @@ use super::call::CollectiveRequest;
 use super::collectives;
 use super::runner::CollectiveRunner;
 use crate::driver::nccl::{self, Comm, CommOptions};
-use crate::driver::{SUCCESS, Status};
+use crate::driver::{SUCCESS, Status, USUAL_HARDWARE_QUEUES, hardware_queues};
 use crate::sync::Gate;
 
 /// One rank's communicator.
@@ -105,9 +104,7 @@ pub fn check_release(is_blocking: bool) -> Result<(), ForwardReason> {
 /// Streams that share a queue hold each other up, and a set-up in the background meets the program's collectives in
 /// another order at each rank.
 fn has_few_work_queues() -> bool {
-    const DEFAULT: u32 = 8;
-    env::var("CUDA_DEVICE_MAX_CONNECTIONS")
-        .is_ok_and(|it| it.trim().parse().is_ok_and(|it: u32| it < DEFAULT))
+    hardware_queues() < USUAL_HARDWARE_QUEUES
 }
 
 /// Must precede NCCL's freeing of the handle, which another thread may be given at once.

@@ -12,7 +12,7 @@ use crate::exec::master::Submitter;
 use crate::exec::queue::{self, QueueUse};
 use crate::jit;
 use crate::share;
-use crate::state::{self, Flag, Mode, Thread, native_kernels, process};
+use crate::state::{self, Flag, Mode, Thread, native_kernels, process, trace};
 use crate::sync;
 use crate::tuning::master::NARROW_THREADS;
 use crate::tuning::state::{EXIT_OPENING_TIMEOUT, EXIT_TIMEOUT};
@@ -44,6 +44,9 @@ pub fn start(shut_driver: fn()) {
     process.mode.start(if wants_master { narrow_threads } else { 0 }, tool.is_some());
     if wants_split {
         mem::forget(process.raise(Flag::Split));
+    }
+    if trace::is_on() {
+        mem::forget(process.raise(Flag::Trace));
     }
     if settings().queue == QueueMode::Always && process.mode.may_queue() {
         queue::choose(Thread::current(), QueueUse::Graphs);
@@ -91,6 +94,7 @@ pub fn finish() -> Report {
     if has_driver {
         queue::finish(thread);
         jit::finish(thread);
+        process.contexts.all().iter().for_each(|it| trace::read_last_spans(it));
     }
 
     let mut report = Report { native_kernels: native_kernels::all(), ..Report::default() };

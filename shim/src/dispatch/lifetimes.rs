@@ -18,7 +18,7 @@ use crate::exec::{self, sliced};
 use crate::memory::swap;
 use crate::share;
 use crate::state::code::{Container, LoadedCode};
-use crate::state::{Context, Flag, Stream, StreamId, Thread, process};
+use crate::state::{Context, Flag, Stream, StreamId, Thread, process, trace};
 use crate::tuning::state::TEARDOWN_TIMEOUT;
 
 const CUDA_ERROR_TIMEOUT: Status = 909;
@@ -31,7 +31,7 @@ fn on_success(status: Status, track: impl FnOnce()) -> Status {
 
 fn tracked_code() -> Option<&'static LoadedCode> {
     let process = process();
-    let is_needed = process.mode.has_executors() || process.has(Flag::Split);
+    let is_needed = process.mode.has_executors() || process.has_either(Flag::Split, Flag::Trace);
     (is_needed && process.mode.is_tracking()).then_some(&process.code)
 }
 
@@ -240,6 +240,7 @@ fn may_end_contexts(
     // The current one may be known from here on.
     Thread::current().context();
     let named = process().contexts.matching(is_named);
+    named.iter().for_each(|context| trace::read_last_spans(context));
     let closed = named.iter().map(|context| context.lifetime.close(TEARDOWN_TIMEOUT));
     let Some(_closed) = closed.collect::<Option<Vec<_>>>() else { return CUDA_ERROR_TIMEOUT };
     carefully(SealReason::OtherCall, || {

@@ -48,6 +48,7 @@ pub use raw::{
     UNKNOWN, is_sticky, status_of,
 };
 pub use rows::{CopyEnd, Cuboid, PITCH_ALIGNMENT, Rectangle, Rows};
+pub use stream::{USUAL_HARDWARE_QUEUES, hardware_queues};
 pub use virtual_memory::{
     Backing, Block, BlockProperties, ForeignMapping, MappedBlock, MemLocation, Reservation,
 };

@@ -10,6 +10,8 @@ use cudarc::driver::sys::{
 use super::raw::{self, NOT_READY, Result, fetch};
 use super::{Device, Event, RawContext, RawStream, sparing_captures};
 
+pub const USUAL_HARDWARE_QUEUES: u32 = 8;
+
 impl RawStream {
     pub const LEGACY: Self = Self(1);
     pub const PER_THREAD: Self = Self(2);
@@ -202,6 +204,12 @@ impl Event {
                 .then(|| *(&raw const (*node).__bindgen_anon_1).cast::<Self>())
         }
     }
+}
+
+/// As CUDA documents it: 32 at most.
+pub fn hardware_queues() -> u32 {
+    let set = std::env::var("CUDA_DEVICE_MAX_CONNECTIONS").ok();
+    set.and_then(|it| it.trim().parse().ok()).unwrap_or(USUAL_HARDWARE_QUEUES).min(32)
 }
 
 fn is_ready(query: Result<()>) -> Result<bool> {

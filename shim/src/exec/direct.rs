@@ -4,10 +4,13 @@ use warpshim_common::SealReason;
 
 use super::master::{Submitter, reclaiming};
 use super::sliced::await_slices;
-use crate::driver::{Event, RawStream, Status};
+use crate::driver::{Event, RawStream, SUCCESS, Status};
 use crate::state::Transfer;
 use crate::state::addresses::{Access, Location};
-use crate::state::{Context, Ending, Grant, Op, Operand, Safepoint, Source, Thread};
+use crate::state::trace::{self, DeviceSpan};
+use crate::state::{
+    Context, Ending, Flag, Grant, Op, Operand, Safepoint, Source, StreamId, Thread,
+};
 
 #[inline]
 pub fn submit(
@@ -25,10 +28,25 @@ pub fn submit(
             Op::Graph { .. } => safepoint.before_spreading(thread, stream),
             _ => safepoint.before_queueing(thread, Some(stream), ending),
         }
-        forward()
+        if thread.process.has(Flag::Trace) {
+            timed(thread, op, ending, &forward)
+        } else {
+            forward()
+        }
     };
     // The driver may need memory for a kernel's stacks, or to load it.
     if matches!(op, Op::Launch(_)) { reclaiming(None, || 0, queue) } else { queue() }
+}
+
+#[cold]
+fn timed(thread: &Thread, op: &Op, ending: Ending, forward: &dyn Fn() -> Status) -> Status {
+    let span = trace::name_of(op).and_then(|name| {
+        let (context, _) = thread.find_stream(op.stream())?;
+        DeviceSpan::begin(&context, StreamId::new(op.stream(), thread), || name)
+    });
+    let status = forward();
+    DeviceSpan::finish(span, status == SUCCESS, ending);
+    status
 }
 
 /// That of the contexts which the operation concerns.

@@ -1,5 +1,5 @@
 //! Memory that lies on several GPUs and the host under one flat address, and that can move.
-//! `docs/peer-memory.md` explains what the program sees.
+//! `docs/internals/peer-memory.md` explains what the program sees.
 //!
 //! A placed allocation lies in a region of addresses, which is backed by chunks. The heap holds the
 //! regions, and the process's directory leads from an address to its allocation.

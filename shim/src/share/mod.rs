@@ -1,4 +1,4 @@
-//! Sharing a GPU with other jobs. `docs/sharing.md` explains the rules.
+//! Sharing a GPU with other jobs. `docs/internals/sharing.md` explains the rules.
 //!
 //! A process takes an entry in the ledger of each [`SharedGpu`] that it uses. Through it, the process takes
 //! `turns` and keeps to its job's `limits`.

@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::mem;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
 use std::time::Duration;
 
 use cudarc::driver::sys::CUevent_flags::{CU_EVENT_DISABLE_TIMING, CU_EVENT_INTERPROCESS};
@@ -29,6 +29,8 @@ pub struct Context {
     has_ended: AtomicBool,
     is_hosting: AtomicBool,
     pub(super) streams: Table<RawStream, Stream>,
+    /// How many it has had, the legacy stream among them. It guards no data.
+    pub(super) streams_made: AtomicUsize,
     /// Streams that the program destroyed while they were busy. An event behind their work could stall a
     /// hardware queue, so they are kept, to be asked, until they are idle.
     pub(super) orphans: Mutex<Vec<RawStream>>,
@@ -61,6 +63,7 @@ impl Context {
             has_ended: false.into(),
             is_hosting: false.into(),
             streams: new_table(),
+            streams_made: 1.into(),
             orphans: Mutex::default(),
             timelines: Mutex::default(),
             captures: Mutex::default(),

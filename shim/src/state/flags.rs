@@ -30,9 +30,11 @@ pub enum Flag {
     Slices,
     /// Memory is swapped out.
     Swap,
+    /// Every launch is wanted for the trace.
+    Trace,
 }
 
-const FLAGS: usize = Flag::Swap as usize + 1;
+const FLAGS: usize = Flag::Trace as usize + 1;
 const _: () = assert!(SAFEPOINTS + FLAGS <= u64::BITS as usize);
 
 impl Flag {

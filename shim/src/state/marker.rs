@@ -33,12 +33,16 @@ impl Context {
     /// Marks the end of what one of the context's streams holds. Behind work that may wait, that could
     /// stall a hardware queue, so it is only for a moment at which the program queues work there too.
     pub fn mark(self: &Arc<Self>, stream: RawStream) -> driver::Result<Marker> {
-        let marker = self.marker()?;
-        self.handle.entered(|| marker.event.record(stream))?.map(|()| marker)
+        self.marker()?.recorded_in(stream)
     }
 }
 
 impl Marker {
+    /// See [`Context::mark`].
+    pub fn recorded_in(self, stream: RawStream) -> driver::Result<Self> {
+        self.context.handle.entered(|| self.event.record(stream))?.map(|()| self)
+    }
+
     pub fn context(&self) -> &Arc<Context> {
         &self.context
     }

@@ -2,6 +2,7 @@
 
 use std::mem;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Context, Flag, Thread};
 use crate::driver::{self, RawStream};
@@ -54,6 +55,7 @@ impl Context {
     }
 
     pub fn add_stream(&self, handle: RawStream, stream: Stream) {
+        self.streams_made.fetch_add(1, Relaxed);
         self.streams.insert(handle, stream);
     }
 

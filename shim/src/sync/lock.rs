@@ -73,6 +73,8 @@ ranks! {
     ContextTimelines,
     /// The table of contexts.
     ContextTable,
+    /// A context's markers for the trace.
+    DeviceTrace,
     /// No other lock is taken under this one.
     Leaf,
 }

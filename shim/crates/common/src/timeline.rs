@@ -49,12 +49,23 @@ pub enum Topic {
     Swaps,
     /// A row for each rank.
     Collectives,
+    /// A row for each thread.
+    Native,
+    /// A row for each stream.
+    Device,
 }
 
 impl Topic {
     /// Every variant, at the index of its discriminant.
-    pub const ALL: &[Self] =
-        &[Self::Residencies, Self::Tasks, Self::Turns, Self::Swaps, Self::Collectives];
+    pub const ALL: &[Self] = &[
+        Self::Residencies,
+        Self::Tasks,
+        Self::Turns,
+        Self::Swaps,
+        Self::Collectives,
+        Self::Native,
+        Self::Device,
+    ];
 
     /// Its name, and what one of its rows stands for.
     fn labels(self) -> (&'static str, &'static str) {
@@ -64,6 +75,8 @@ impl Topic {
             Self::Turns => ("turns", "GPU"),
             Self::Swaps => ("swaps", "GPU"),
             Self::Collectives => ("collectives", "rank"),
+            Self::Native => ("native", "thread"),
+            Self::Device => ("device", "stream"),
         }
     }
 }
@@ -75,6 +88,15 @@ pub struct TraceEvent {
     /// `None` for an instant.
     pub end: Option<Duration>,
     pub amount: Option<(&'static str, u64)>,
+    /// A key and its text, such as `("reason", "wide")`.
+    pub note: Option<(&'static str, &'static str)>,
+}
+
+impl TraceEvent {
+    /// An instant.
+    pub fn at(row: u32, name: TraceName, start: Duration) -> Self {
+        Self { row, name, start, end: None, amount: None, note: None }
+    }
 }
 
 pub struct Track {
@@ -111,7 +133,10 @@ impl Track {
                 event["dur"] = microseconds(end.saturating_sub(entry.start)).into();
             }
             if let Some((unit, amount)) = entry.amount {
-                event["args"] = json!({unit: amount});
+                event["args"][unit] = amount.into();
+            }
+            if let Some((key, text)) = entry.note {
+                event["args"][key] = text.into();
             }
             event
         }))

@@ -1,4 +1,4 @@
-//! `auto`: measures whether the master and the queue pay, against not using them. `docs/auto.md` has the method.
+//! `auto`: measures whether the master and the queue pay, against not using them. `docs/internals/auto.md` has the method.
 //!
 //! It sees only the calls at which a thread's alarm rings. The policy is pure, and acts through a
 //! [`Host`](host::Host); `process` is the real one.

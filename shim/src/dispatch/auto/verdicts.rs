@@ -49,6 +49,8 @@ impl VerdictCache {
 }
 
 fn key_for(kernel: Key) -> Key {
-    let Settings { narrow_threads, idle_microseconds, queue, .. } = settings();
-    kernel.with("verdicts").with_value(&(narrow_threads, idle_microseconds, *queue as u8))
+    let Settings { narrow_threads, idle_microseconds, queue, trace, .. } = settings();
+    // A trace makes native launches dearer, so its verdicts hold for no other run.
+    let kind = if trace.is_some() { "traced verdicts" } else { "verdicts" };
+    kernel.with(kind).with_value(&(narrow_threads, idle_microseconds, *queue as u8))
 }

@@ -1,4 +1,4 @@
-//! Takes the process off its GPUs and back, by the driver's checkpoints. `docs/suspending.md` has the rules.
+//! Takes the process off its GPUs and back, by the driver's checkpoints. `docs/guide/suspending.md` has the rules.
 //!
 //! One thread, the `keeper`, does all of it. A process has that only while it is suspended or has an order, or with
 //! `WARPSHIM_SUSPEND_AFTER`.

@@ -59,7 +59,8 @@ impl Submitter {
         }
         let queued = self.with_master(|master| {
             let queued = self.place(master, stream, &planned.task, true);
-            queued.inspect(|_| master.trace.queued(stream, || "copy or fill".into()))
+            queued
+                .inspect(|_| master.trace.queued(&master.context, stream, || "copy or fill".into()))
         });
         let Queued(staged) = queued.unwrap_or(Err(Busy))?;
         let download = planned.pageable_target.zip(staged);

@@ -18,7 +18,8 @@ use super::residencies::Residencies;
 use super::task::Task;
 use super::waiting::LastSync;
 use crate::driver::{self, Function, Module, RawStream};
-use crate::state::{Flag, Marker, Safepoint, StreamId, Thread, process};
+use crate::state::trace::DeviceSpan;
+use crate::state::{Ending, Flag, Marker, Safepoint, StreamId, Thread, process};
 use crate::sync::Backoff;
 use crate::tuning::master::{CARRIED_AGE, FIRST_CARRIED_LANES};
 
@@ -216,11 +217,14 @@ impl Dispatcher {
             }
             return Err(NativeReason::Busy);
         }
+        let span = master.device_span(stream);
         self.anchor.take_if(|anchor| anchor.event().record(stream.handle).is_err());
         lane.control.expect_master();
         let launch =
             if is_cluster { MasterKernel::launch_as_cluster } else { MasterKernel::launch };
-        if let Err(cause) = launch(&self.kernel, blocks.into(), stream.handle, arguments) {
+        let launched = launch(&self.kernel, blocks.into(), stream.handle, arguments);
+        DeviceSpan::finish(span, launched.is_ok(), Ending::ByItself);
+        if let Err(cause) = launched {
             lane.control.seal();
             return Err(self.fail(thread, cause));
         }

@@ -67,7 +67,9 @@ impl Submitter {
             self.place(master, stream, &task, template.may_share)
                 .inspect_err(|_| spread.withdraw())?;
         }
-        master.trace.queued(stream, || TraceName::Kernel(kernel.handle.kernel.name.clone()));
+        master.trace.queued(&master.context, stream, || {
+            TraceName::Kernel(kernel.handle.kernel.name.clone())
+        });
         Ok(())
     }
 

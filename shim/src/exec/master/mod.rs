@@ -1,4 +1,4 @@
-//! Runs narrow launches and small copies as tasks of a resident kernel. `docs/master.md` explains
+//! Runs narrow launches and small copies as tasks of a resident kernel. `docs/internals/master.md` explains
 //! the protocols.
 //!
 //! A thread's [`Submitter`] turns an operation into a task and queues it. With one stream at work, the

@@ -6,10 +6,10 @@ use std::time::Duration;
 use warpshim_common::timeline::{TraceEvent, TraceName};
 use warpshim_common::{SealReason, settings};
 
-use crate::state::trace::{self, Topic};
-use crate::state::{self, Context, StreamId};
+use super::Master;
+use crate::state::trace::{self, DeviceSpan, Topic};
+use crate::state::{Context, StreamId};
 use crate::sync::Mutex;
-use crate::tuning::master::TRACED_STREAMS;
 
 /// One context's open residency.
 pub struct ResidencyTrace {
@@ -23,13 +23,16 @@ struct OpenSpan {
     tasks: u64,
 }
 
-/// The streams in the order of their rows.
-#[derive(Default)]
-struct StreamRows(Mutex<Vec<StreamId>>);
-
 impl Default for ResidencyTrace {
     fn default() -> Self {
         Self { is_on: trace::is_on(), open: Mutex::default() }
+    }
+}
+
+impl Master {
+    /// Before the master is launched in that stream.
+    pub(super) fn device_span(&self, stream: StreamId) -> Option<DeviceSpan> {
+        DeviceSpan::begin(&self.context, stream, || "master".into())
     }
 }
 
@@ -52,33 +55,25 @@ impl ResidencyTrace {
         };
         let row = context.safepoint.context_index().unwrap_or(0) as u32;
         let (name, amount) = (format!("until {}", reason.name()).into(), Some(("tasks", tasks)));
-        trace::record(Topic::Residencies, TraceEvent { row, name, start, end: Some(end), amount });
+        trace::record(
+            Topic::Residencies,
+            TraceEvent { end: Some(end), amount, ..TraceEvent::at(row, name, start) },
+        );
     }
 
     #[inline(always)]
-    pub fn queued(&self, stream: StreamId, name: impl FnOnce() -> TraceName) {
+    pub fn queued(&self, context: &Context, stream: StreamId, name: impl FnOnce() -> TraceName) {
         if self.is_on {
-            self.record_task(stream, name());
+            self.record_task(context, stream, name());
         }
     }
 
     #[cold]
-    fn record_task(&self, stream: StreamId, name: TraceName) {
+    fn record_task(&self, context: &Context, stream: StreamId, name: TraceName) {
         let start = trace::now();
         if let Some(open) = &mut *self.open.lock() {
             (open.last_task, open.tasks) = (start, open.tasks + 1);
         }
-        let row = row_of(stream) as u32;
-        trace::record(Topic::Tasks, TraceEvent { row, name, start, end: None, amount: None });
+        trace::record(Topic::Tasks, TraceEvent::at(trace::row_of(context, stream), name, start));
     }
-}
-
-fn row_of(stream: StreamId) -> usize {
-    let mut streams = state::part::<StreamRows>().0.lock();
-    streams.iter().position(|&known| known == stream).unwrap_or_else(|| {
-        if streams.len() < TRACED_STREAMS {
-            streams.push(stream);
-        }
-        streams.len() - 1
-    })
 }

@@ -9,8 +9,11 @@ use super::record::QueuedLaunch;
 use super::ring::RingBacklog;
 use super::sequences::{Sequences, Step, Streak};
 use crate::driver::{self, ExecutableGraph, Function, Graph, KernelCall, Node, RawStream};
-use crate::state::{Context, Ending, Thread};
+use crate::state::trace::{self, DeviceSpan, Topic};
+use crate::state::{Context, Ending, StreamId, Thread};
 use crate::tuning::queue::{LONGEST_GRAPH, MOST_NODE_WORDS};
+
+const TRACED_NAME: &str = "graph of queued launches";
 
 pub struct Batches {
     /// The launches at the front that could be nodes of one graph, each with its end in the ring and with
@@ -61,7 +64,14 @@ impl Batches {
         let _inside = enter();
         safepoint.before_queueing(thread, Some(*stream), Ending::UNKNOWN);
         // Nothing has run, so each launch can still go alone, and meet its own error.
-        if graph.as_mut()?.launch(thread, *stream, launches(), pointers).is_err() {
+        let chain = graph.as_mut()?;
+        let mut call = trace::span(Topic::Native, thread.serial as u32, TRACED_NAME);
+        call.measure("launches", length as u64);
+        let span =
+            DeviceSpan::begin(context, StreamId::of_any_thread(*stream), || TRACED_NAME.into());
+        let is_sent = chain.launch(thread, *stream, launches(), pointers).is_ok();
+        DeviceSpan::finish(span, is_sent, Ending::UNKNOWN);
+        if !is_sent {
             *graph = None;
             return None;
         }

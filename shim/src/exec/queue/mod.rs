@@ -1,4 +1,4 @@
-//! Takes the driver's time for a launch off the program's thread. `docs/queue.md` has the rules.
+//! Takes the driver's time for a launch off the program's thread. `docs/internals/queue.md` has the rules.
 //!
 //! A call that the driver is sure to accept becomes a record in its context's ring. It is made later, by
 //! way of the other executors, as if its thread had been slow. So a ring holds nothing that a safepoint

@@ -1,5 +1,5 @@
 //! Gives the GPU long work in short parts, so that a job of higher priority never waits for much of it.
-//! `docs/preemption.md` has the rules.
+//! `docs/internals/preemption.md` has the rules.
 //!
 //! A kernel goes in slices, which are ranges of its blocks, and a graph in segments. The thread that submits
 //! the work, which is mostly the queue's, stays until it has sent them all.

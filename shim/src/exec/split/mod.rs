@@ -1,4 +1,4 @@
-//! Runs a wide launch on all the GPUs that hold its data. `docs/splitting.md` explains it.
+//! Runs a wide launch on all the GPUs that hold its data. `docs/internals/splitting.md` explains it.
 //!
 //! A context's [`Splitter`] has its own GPU and its peers as members. The kernel is rewritten as a piece,
 //! which runs any part of the grid, and the grid is cut into subgrids that match the stripes. A fork takes

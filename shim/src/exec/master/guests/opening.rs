@@ -16,7 +16,8 @@ use crate::exec::master::lanes::memory::LaneMemory;
 use crate::exec::master::lanes::ring::Ring;
 use crate::exec::master::policy::sizing::{MasterSize, MasterUse, Sizing};
 use crate::state::pinned::{Pinned, can_unpin};
-use crate::state::{Context, Marker, Stream, StreamId, Thread};
+use crate::state::trace::DeviceSpan;
+use crate::state::{Context, Ending, Marker, Stream, StreamId, Thread};
 use crate::tuning::master::{FIRST_GUEST_LANES, SHARED_AGE};
 
 /// The dispatcher's part of the shared master.
@@ -86,7 +87,8 @@ impl SharedLauncher {
         }
         // The driver deals streams out over its hardware queues. A whole round of them leaves the
         // program's own to share queues as they would have.
-        (1..hardware_queues()).try_for_each(|_| RawStream::non_blocking(priority).map(drop))?;
+        (1..driver::hardware_queues())
+            .try_for_each(|_| RawStream::non_blocking(priority).map(drop))?;
         let stream = RawStream::non_blocking(priority)?;
         // The context is idle only once this is.
         context.add_stream(stream, Stream { priority, is_blocking: false });
@@ -150,12 +152,6 @@ impl SharedLauncher {
             arguments
         })
     }
-}
-
-/// As CUDA documents it: 8 by default, and 32 at most.
-fn hardware_queues() -> u32 {
-    let set = std::env::var("CUDA_DEVICE_MAX_CONNECTIONS").ok();
-    set.and_then(|it| it.trim().parse().ok()).unwrap_or(8).min(32)
 }
 
 impl Dispatcher {
@@ -225,7 +221,10 @@ impl Dispatcher {
         let launched = guests.with_residency(thread, |residency| {
             let launched = cleared.map(|_| {
                 control.expect_master();
-                self.kernel.launch(size.blocks as u32, stream, arguments)
+                let span = master.device_span(StreamId::of_any_thread(stream));
+                let launched = self.kernel.launch(size.blocks as u32, stream, arguments);
+                DeviceSpan::finish(span, launched.is_ok(), Ending::ByItself);
+                launched
             });
             if launched != Ok(Ok(())) {
                 guests.is_open.0.store(false, Relaxed);
