@@ -13,6 +13,8 @@ use tempfile::TempPath;
 use crate::library;
 
 pub const COMMAND: &str = "warpshim";
+pub const READABLE: u32 = 0o644;
+pub const RUNNABLE: u32 = 0o755;
 
 pub fn print_path() -> Result<()> {
     let library = library::preloadable()?;
@@ -44,16 +46,21 @@ fn replace_all(directory: &Path, files: [(&str, &[u8]); 2]) -> Result<()> {
     for (name, contents) in files {
         let destination = directory.join(name);
         ensure!(!destination.is_dir(), "its {name} is a directory");
-        drafts.push((draft(directory, contents)?, destination));
+        drafts.push((draft(directory, contents, RUNNABLE)?, destination));
     }
     drafts.into_iter().try_for_each(|(draft, destination)| Ok(draft.persist(destination)?))
 }
 
-/// A whole file that anyone may run, whatever the umask, under a temporary name.
-pub fn draft(directory: &Path, contents: &[u8]) -> io::Result<TempPath> {
+/// A reader finds the old file or the whole new one.
+pub fn replace(path: &Path, contents: &[u8], mode: u32) -> io::Result<()> {
+    Ok(draft(path.parent().unwrap_or(path), contents, mode)?.persist(path)?)
+}
+
+/// A whole file with that mode, whatever the umask, under a temporary name.
+fn draft(directory: &Path, contents: &[u8], mode: u32) -> io::Result<TempPath> {
     let mut draft = tempfile::Builder::new().prefix(".warpshim-").tempfile_in(directory)?;
     draft.write_all(contents)?;
-    draft.as_file().set_permissions(Permissions::from_mode(0o755))?;
+    draft.as_file().set_permissions(Permissions::from_mode(mode))?;
     draft.as_file().sync_all()?;
     Ok(draft.into_temp_path())
 }

@@ -1,7 +1,7 @@
 //! The `warpshim` command.
 
-mod cdi;
 mod compare;
+mod containers;
 mod doctor;
 mod explain;
 mod install;
@@ -50,10 +50,12 @@ enum Command {
     Resume(monitor::suspend::ResumeArguments),
     /// Print or serve Prometheus metrics
     Metrics(monitor::metrics::MetricsArguments),
-    /// Make the directory through which the users of a group share the GPUs
+    /// Make the directory through which several users share the GPUs
     Init(monitor::init::InitArguments),
     /// Print a Container Device Interface spec that puts a whole container under the library
-    Cdi(cdi::CdiArguments),
+    Cdi(monitor::DirectoryOption),
+    /// Put the Kubernetes containers that ask for warpshim/shim under the library. The Helm chart runs it
+    DevicePlugin(monitor::DirectoryOption),
     /// Say which algorithm and radix suit each size of Allgather and Allreduce. Needs no GPU
     Plan(plan::PlanArguments),
     /// Check this machine, run a small workload with and without the master, and say what to mend
@@ -85,7 +87,8 @@ fn main() -> ExitCode {
         Command::Resume(arguments) => conclude(monitor::suspend::resume(&arguments)),
         Command::Metrics(arguments) => conclude(monitor::metrics::metrics(&arguments)),
         Command::Init(arguments) => conclude(monitor::init::init(&arguments)),
-        Command::Cdi(arguments) => conclude(cdi::print_spec(&arguments)),
+        Command::Cdi(place) => conclude(containers::cdi::print_spec(&place)),
+        Command::DevicePlugin(place) => conclude(containers::device_plugin::serve(&place)),
         Command::Plan(arguments) => conclude(plan::plan(&arguments)),
         Command::Doctor(arguments) => doctor::doctor(&arguments),
         Command::Path => conclude(install::print_path()),

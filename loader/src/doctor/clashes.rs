@@ -10,7 +10,7 @@ use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSymbol, ReadCache};
 use warpshim_common::mps::Mps;
 use warpshim_common::tools;
-use warpshim_ledger::container::{PRELOAD_LIST, listed_library};
+use warpshim_ledger::container::{PRELOAD_LIST, listed_library, preload_list};
 
 use super::findings::Findings;
 use super::hardware::UsableGpu;
@@ -47,11 +47,8 @@ fn profilers() -> impl Iterator<Item = Clash> {
 }
 
 fn other_shims() -> impl Iterator<Item = Clash> {
-    let mut for_everyone = fs::read(PRELOAD_LIST).unwrap_or_default();
-    for_everyone.iter_mut().filter(|byte| byte.is_ascii_whitespace()).for_each(|it| *it = b' ');
-    let ours = listed_library().map(PathBuf::from);
-    let for_everyone =
-        preload::others_in(&for_everyone).into_iter().filter(move |it| Some(it) != ours.as_ref());
+    let others = preload_list().into_iter().filter(|it| Some(&**it) != listed_library());
+    let for_everyone = others.map(PathBuf::from);
     let entries = (preload::inherited().into_iter().map(|entry| (entry, "LD_PRELOAD")))
         .chain(for_everyone.map(|entry| (entry, PRELOAD_LIST)));
     entries.filter_map(|(entry, list)| {

@@ -13,7 +13,7 @@ use rustix::fs::{Mode, StatVfsMountFlags};
 use rustix::process::geteuid;
 
 use super::{FILE_NAME, check_loading, fits_in_preload, holds};
-use crate::install::draft;
+use crate::install;
 
 pub fn of(contents: &[u8]) -> Result<PathBuf> {
     let mut hasher = DefaultHasher::new();
@@ -50,7 +50,7 @@ fn copy_into(directory: &Path, contents: &[u8]) -> Result<PathBuf> {
     DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
     let copy = checked(directory)?.join(FILE_NAME);
     if !holds(&copy, contents) {
-        draft(directory, contents)?.persist(&copy)?;
+        install::replace(&copy, contents, install::RUNNABLE)?;
     }
     Ok(copy)
 }

@@ -1,60 +1,99 @@
-//! `warpshim init`: makes the directory in which the jobs of a group's members meet.
+//! `warpshim init`: makes the directory in which several users' jobs meet.
 
 use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use clap::{ArgGroup, ValueHint};
 use rustix::io::Errno;
 use warpshim_common::text::printable;
 use warpshim_ledger::users::{group_id, user_name};
-use warpshim_ledger::{directory, roster};
+use warpshim_ledger::{directory, node_policy, roster};
 
 use super::DirectoryOption;
+use super::survey::policy_problem;
+use crate::install;
+use crate::terminal::complain;
 
 /// New files get the directory's group.
-const DIRECTORY_MODE: u32 = 0o2770;
-const LEDGER_MODE: u32 = 0o660;
+const OF_GROUP: Modes = Modes { directory: 0o2770, ledger: 0o660 };
+/// Nobody can delete another's file, such as the node's policy.
+const OF_EVERYONE: Modes = Modes { directory: 0o1777, ledger: 0o666 };
 /// Access control lists are removed, since one that was inherited from the parent could let others in.
 const ACCESS_LISTS: [&str; 2] = ["system.posix_acl_access", "system.posix_acl_default"];
 
+#[derive(Clone, Copy)]
+struct Modes {
+    directory: u32,
+    ledger: u32,
+}
+
 #[derive(clap::Args)]
+#[command(group = ArgGroup::new("who").required(true))]
 pub struct InitArguments {
     /// The name or number of the group whose members will share the GPUs
-    #[arg(long)]
-    group: String,
+    #[arg(long, group = "who")]
+    group: Option<String>,
+
+    /// Let every user share them, as on a node that runs only containers
+    #[arg(long, group = "who")]
+    everyone: bool,
+
+    /// Copy this file in as the node's policy
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    policy: Option<PathBuf>,
 
     #[command(flatten)]
     place: DirectoryOption,
 }
 
 pub fn init(arguments: &InitArguments) -> Result<()> {
-    let group = arguments.group.trim();
+    let own_group = rustix::process::getegid().as_raw().to_string();
+    let group = arguments.group.as_deref().map_or(&*own_group, str::trim);
+    let (modes, who) = if arguments.everyone {
+        (OF_EVERYONE, "all users".into())
+    } else {
+        (OF_GROUP, format!("members of {}", printable(group)))
+    };
+    let read =
+        |file| fs::read(file).with_context(|| format!("cannot read {}", Path::display(file)));
+    let policy = arguments.policy.as_deref().map(read).transpose()?;
     let gid = group_id(group).with_context(|| format!("there is no group called {group}"))?;
     let given = arguments.place.given()?;
     // Without a trailing slash, which would make the kernel follow a link.
     let directory = given.as_deref().unwrap_or(Path::new(directory::SHARED)).components().as_path();
     let owner = rustix::process::geteuid().as_raw();
     let (path, user) = (field(&directory.to_string_lossy())?, field(&user_name(owner))?);
-    let line = format!("d {path} {DIRECTORY_MODE:o} {user} {} -", field(group)?);
-    make(directory, owner, gid)
+    let line = format!("d {path} {:o} {user} {} -", modes.directory, field(group)?);
+    make(directory, owner, gid, modes)
         .map_err(|cause| match cause.downcast_ref().map(io::Error::kind) {
             Some(ErrorKind::PermissionDenied) => anyhow!("{cause}; run this as root"),
             _ => cause,
         })
         .with_context(|| format!("cannot set up {}", directory.display()))?;
+    policy.map_or(Ok(()), |text| put_policy(directory, &text))?;
 
     let shown = printable(&directory.to_string_lossy());
     let setting =
         if directory == Path::new(directory::SHARED) { "" } else { ", given WARPSHIM_DIR" };
-    eprintln!("The jobs of members of {} now meet in {shown}{setting}.", printable(group));
+    eprintln!("The jobs of {who} now meet in {shown}{setting}.");
     eprintln!("To keep it across restarts, put this line in /etc/tmpfiles.d/warpshim.conf:");
     Ok(writeln!(io::stdout(), "{line}")?)
 }
 
-fn make(directory: &Path, owner: u32, gid: u32) -> Result<()> {
+/// A bad one is put in place too, so that `status` and the metrics show it while the last good one holds.
+fn put_policy(directory: &Path, text: &[u8]) -> Result<()> {
+    let path = directory.join(node_policy::FILE_NAME);
+    install::replace(&path, text, install::READABLE)
+        .with_context(|| format!("cannot write {}", path.display()))?;
+    policy_problem(directory).inspect(|problem| complain(&anyhow!("{problem}")));
+    Ok(())
+}
+
+fn make(directory: &Path, owner: u32, gid: u32, modes: Modes) -> Result<()> {
     match DirBuilder::new().mode(0o700).create(directory) {
         Err(cause) if cause.kind() == ErrorKind::AlreadyExists => {}
         made => made?,
@@ -66,21 +105,22 @@ fn make(directory: &Path, owner: u32, gid: u32) -> Result<()> {
     let names = names.collect::<io::Result<Vec<_>>>()?;
     let is_ours = |name: &OsString| name.to_str().is_some_and(directory::is_ours);
     let metadata = opened.metadata()?;
-    let was_made_here = metadata.mode() & 0o7777 == DIRECTORY_MODE && metadata.gid() == gid;
-    let is_public = metadata.mode() & libc::S_ISVTX != 0;
+    let was_made_here = metadata.mode() & 0o7777 == modes.directory && metadata.gid() == gid;
+    let is_public =
+        metadata.mode() & libc::S_ISVTX != 0 && directory != Path::new(directory::SHARED);
     ensure!(
         was_made_here || !is_public && names.iter().all(is_ours),
         "it is in use for something else; name a new directory"
     );
-    restrict(&opened, owner, gid, DIRECTORY_MODE)?;
+    restrict(&opened, owner, gid, modes.directory)?;
 
     let ledgers = directory::ledgers(directory)?.into_iter().map(|(_, path)| path);
     for path in ledgers.chain(Some(roster::path(directory)).filter(|it| it.exists())) {
         let ledger = open(&path).with_context(|| format!("cannot open {}", path.display()))?;
         let metadata = ledger.metadata()?;
         ensure!(metadata.is_file() && metadata.nlink() == 1, "{} is not a ledger", path.display());
-        if (metadata.gid(), metadata.mode() & 0o7777) != (gid, LEDGER_MODE) {
-            restrict(&ledger, owner, gid, LEDGER_MODE)?;
+        if (metadata.gid(), metadata.mode() & 0o7777) != (gid, modes.ledger) {
+            restrict(&ledger, owner, gid, modes.ledger)?;
         }
     }
     Ok(())

@@ -74,7 +74,7 @@ pub fn short_id(job: u64) -> String {
 }
 
 /// What is wrong with the node's policy. Jobs pass over a name that they do not know, as in a container.
-fn policy_problem(directory: &Path) -> Option<String> {
+pub fn policy_problem(directory: &Path) -> Option<String> {
     let (policy, bad) = NodePolicy::of(directory);
     bad.map(|it| it.to_string()).or_else(|| {
         let ((line, who), path) =

@@ -137,9 +137,7 @@ fn check_room(nvml: &Nvml, directory: &Path, uuid: &str, needed: u64) -> Result<
     if needed <= free {
         return Ok(());
     }
-    let jobs = Ledger::inspect(&directory::ledger_of(directory, uuid))
-        .map(|it| it.snapshot())
-        .unwrap_or_default();
+    let jobs = Ledger::jobs_at(&directory::ledger_of(directory, uuid));
     let most = jobs.iter().filter(|it| it.memory() > 0).max_by_key(|it| it.memory());
     let holder =
         most.map(|it| format!(" ({} holds {})", it.identity.name(), text::size(it.memory())));

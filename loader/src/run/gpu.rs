@@ -51,7 +51,7 @@ pub fn choose(choice: GpuChoice, meeting: &Path) -> Result<ChosenGpu> {
         GpuChoice::Number(number) => (allowed.into_iter().find(|it| it.index() == Some(number)))
             .with_context(|| format!("there is no GPU {number}{among}"))?,
         GpuChoice::Auto => {
-            let started = jobs_in(&roster::path(meeting));
+            let started = Ledger::jobs_at(&roster::path(meeting));
             (allowed.into_iter().min_by_key(|&gpu| rank(gpu, meeting, &started)))
                 .with_context(|| format!("there is no GPU{among}"))?
         }
@@ -84,7 +84,7 @@ fn visible(gpus: Vec<NvmlDevice>) -> Result<Vec<NvmlDevice>> {
 /// there and have yet to show what they need.
 fn rank(gpu: NvmlDevice, meeting: &Path, started: &[Job]) -> (Reverse<u64>, usize) {
     let uuid = gpu.name().unwrap_or_default();
-    let mut jobs = jobs_in(&directory::ledger_of(meeting, &uuid));
+    let mut jobs = Ledger::jobs_at(&directory::ledger_of(meeting, &uuid));
     let mut unknown = 0;
     for job in started {
         let sent = job.runs_sent_to(&uuid);
@@ -101,10 +101,6 @@ fn rank(gpu: NvmlDevice, meeting: &Path, started: &[Job]) -> (Reverse<u64>, usiz
     let unspent = |job: &Job| job.terms.memory_limit.unwrap_or(0).saturating_sub(job.memory());
     let room = jobs.iter().map(unspent).fold(gpu.free_bytes().unwrap_or(0), u64::saturating_sub);
     (Reverse(room / (unknown as u64 + 1)), jobs.len())
-}
-
-fn jobs_in(ledger: &Path) -> Vec<Job> {
-    Ledger::inspect(ledger).map(|it| it.snapshot()).unwrap_or_default()
 }
 
 /// Without it a choice is only less well informed.

@@ -46,7 +46,7 @@ pub fn inherited() -> Vec<PathBuf> {
     others_in(env::var_os("LD_PRELOAD").unwrap_or_default().as_bytes())
 }
 
-pub fn others_in(list: &[u8]) -> Vec<PathBuf> {
+fn others_in(list: &[u8]) -> Vec<PathBuf> {
     let entries = list.split(library::is_preload_separator).map(OsStr::from_bytes).map(Path::new);
     let is_another = |entry: &&Path| entry.file_name().is_some_and(|it| it != library::FILE_NAME);
     entries.filter(is_another).map(PathBuf::from).collect()

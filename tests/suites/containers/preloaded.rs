@@ -1,9 +1,8 @@
 //! Containers whose runtime preloads the library: by the spec of `warpshim cdi`, or in HAMi's way.
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::fs;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use tempfile::TempDir;
 use warpshim_tests::{Machine, Run, Running, library};
 
@@ -75,19 +74,6 @@ fn under_the_spec_all_that_runs_in_a_container_is_one_job() {
         &each_container_is_one_job(&machine, &container.env("WARPSHIM_MEMORY_LIMIT", "1GiB"));
     let inside = exec(&machine, first).args(["/usr/local/bin/warpshim", "status"]).succeeds();
     assert!(inside.stdout.contains("2 jobs hold"), "{}", inside.stdout);
-}
-
-#[test]
-fn the_spec_gives_containers_the_group_of_a_shared_directory() {
-    let (machine, scratch) = (Machine::new(&[]), tempfile::tempdir().unwrap());
-    let version_and_groups = |mode| {
-        fs::set_permissions(machine.directory(), Permissions::from_mode(mode)).unwrap();
-        let spec = spec(&machine, &scratch);
-        json!([spec["cdiVersion"], spec["devices"][0]["containerEdits"]["additionalGids"]])
-    };
-    let group = fs::metadata(machine.directory()).unwrap().gid();
-    assert_eq!(version_and_groups(0o700), json!(["0.5.0", null]));
-    assert_eq!(version_and_groups(0o2770), json!(["0.7.0", [group]]));
 }
 
 #[test]

@@ -75,3 +75,21 @@ fn init_leaves_alone_what_is_not_its_to_change() {
     }
     assert!(access(&used) == before && !new.exists());
 }
+
+#[test]
+fn init_lets_everyone_in_and_keeps_the_last_good_policy() {
+    let (machine, scratch) = (machine(), tempfile::tempdir().unwrap());
+    let _job = idle(&machine, "job");
+    let with_policy = |text: &str| {
+        let file = scratch.path().join("policy");
+        fs::write(&file, text).unwrap();
+        machine.run(command()).args(["init", "--everyone", "--policy"]).arg(file).succeeds()
+    };
+    assert!(with_policy("* max weight 0.5\r\n").stdout.contains(" 1777 "));
+    let (_, ledger) = directory::ledgers(machine.directory()).unwrap().remove(0);
+    assert_eq!([access(machine.directory()).0, access(&ledger).0], [0o1777, 0o666]);
+
+    assert!(with_policy("* max weight heavy\n").stderr.contains("line 1"));
+    let _later = idle(&machine, "later");
+    assert_eq!(status(&machine)["gpus"][0]["jobs"][1]["weight"], 0.5);
+}

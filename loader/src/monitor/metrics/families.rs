@@ -1,4 +1,4 @@
-//! The metrics. A GPU's labels are those of NVIDIA's DCGM exporter, so that the two can be joined.
+//! The metrics. The labels of a GPU and of a pod are those of NVIDIA's DCGM exporter, so that the two can be joined.
 
 use std::fmt;
 use std::sync::atomic::AtomicU64;
@@ -17,6 +17,8 @@ use warpshim_ledger::container::host_name;
 use warpshim_ledger::usage::{Totals, UsageRecords, WAIT_BOUNDS, WaitHistogram};
 use warpshim_ledger::users::user_name;
 
+use super::AFTERLIFE;
+use super::pods::{Container, Containers};
 use crate::monitor::survey::{Entry, Gpu, Survey, short_id};
 use crate::monitor::text;
 use crate::monitor::usage::seconds_since_end;
@@ -76,9 +78,6 @@ const USAGE_GAUGES: &[Metric<Totals>] =
         Some(it.peak_bytes as f64)
     })];
 
-/// An ended job stays on the page for so many seconds, so that its last figures are scraped.
-const AFTERLIFE: u64 = 600;
-
 fn flag(is_set: bool) -> Option<f64> {
     Some(u8::from(is_set).into())
 }
@@ -87,12 +86,14 @@ fn seconds(nanoseconds: u64) -> Option<f64> {
     Some(text::seconds(nanoseconds))
 }
 
-pub fn encode(survey: &Survey, records: &UsageRecords) -> Result<String> {
-    let host = &host_name();
+pub fn encode(survey: &Survey, records: &UsageRecords, containers: &Containers) -> Result<String> {
+    // In a pod, the host's name is the pod's. DCGM's exporter reads the same variable.
+    let host = &std::env::var("NODE_NAME").unwrap_or_else(|_| host_name());
     let gpus =
         Vec::from_iter(survey.gpus.iter().map(|gpu| (gpu_labels(&gpu.uuid, survey, host), gpu)));
     let jobs = Vec::from_iter(survey.entries().map(|(gpu, Entry { name, id, user, job, .. })| {
-        ([gpu_labels(&gpu.uuid, survey, host), job_labels(name, id, user)].concat(), job)
+        let own = job_labels(name, id, user, containers.get(job.container));
+        ([gpu_labels(&gpu.uuid, survey, host), own].concat(), job)
     }));
     let users =
         Vec::from_iter(records.users.iter().map(|(&uid, it)| (user_name(uid), it.totals(), it)));
@@ -105,7 +106,7 @@ pub fn encode(survey: &Survey, records: &UsageRecords) -> Result<String> {
         recent.map(move |job| {
             let labels = [
                 gpu_labels(&job.gpu, survey, host),
-                job_labels(&job.name, &short_id(job.job), user),
+                job_labels(&job.name, &short_id(job.job), user, containers.get(job.container)),
             ];
             (labels.concat(), &job.totals)
         })
@@ -191,6 +192,10 @@ fn gpu_labels(uuid: &str, survey: &Survey, host: &str) -> Labels {
 }
 
 /// Prometheus keeps the label `job` for itself.
-fn job_labels(name: &str, id: &str, user: &str) -> Labels {
-    vec![("job_name", printable(name)), ("job_id", id.into()), ("user", printable(user))]
+fn job_labels(name: &str, id: &str, user: &str, container: Option<&Container>) -> Labels {
+    let of_pod = container
+        .into_iter()
+        .flat_map(|it| [("namespace", &*it.namespace), ("pod", &it.pod), ("container", &it.name)]);
+    let labels = [("job_name", name), ("job_id", id), ("user", user)].into_iter().chain(of_pod);
+    labels.map(|(label, value)| (label, printable(value))).collect()
 }

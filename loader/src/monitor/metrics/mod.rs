@@ -1,10 +1,12 @@
 //! `warpshim metrics`: the jobs' figures for Prometheus, once or over HTTP.
 
 mod families;
+mod pods;
 mod server;
 
 use std::io::{self, Write};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener, ToSocketAddrs};
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 use warpshim_ledger::nvml::Nvml;
@@ -13,6 +15,8 @@ use super::survey::Survey;
 use super::{DirectoryOption, usage};
 
 const PORT: u16 = 9747;
+/// An ended job stays on the page for so many seconds, so that its last figures are scraped.
+const AFTERLIFE: u64 = 600;
 
 #[derive(clap::Args)]
 pub struct MetricsArguments {
@@ -26,11 +30,14 @@ pub struct MetricsArguments {
 }
 
 pub fn metrics(arguments: &MetricsArguments) -> Result<()> {
-    let nvml = Nvml::start();
+    let (nvml, containers) = (Nvml::start(), Mutex::new(pods::Containers::default()));
     // An administrator may make the shared directory after the server has started.
     let page = || {
         let directory = arguments.place.directory()?;
-        families::encode(&Survey::take(&directory, nvml.as_ref())?, &usage::read(&directory)?)
+        let (survey, usage) = (Survey::take(&directory, nvml.as_ref())?, usage::read(&directory)?);
+        let mut containers = containers.lock().unwrap_or_else(PoisonError::into_inner);
+        containers.refresh();
+        families::encode(&survey, &usage, &containers)
     };
     let first = page()?;
     let Some(address) = arguments.listen else {

@@ -15,16 +15,18 @@ const HAMI_DIRECTORY: &str = "/tmp/vgpulock";
 /// The kernel gives the host's pid namespace this inode.
 const HOST_PID_NAMESPACE: u64 = 0xefff_fffc;
 
+pub fn preload_list() -> Vec<String> {
+    let list = fs::read_to_string(PRELOAD_LIST).unwrap_or_default();
+    let entries = list.split(|it: char| it == ':' || it.is_ascii_whitespace());
+    entries.filter(|it| !it.is_empty()).map(Into::into).collect()
+}
+
 /// The list's entry for this library, of any release. Its name tells nothing, since it may have HAMi's.
 pub fn listed_library() -> Option<&'static str> {
     // The search reads whole libraries, and each look-up of a driver function may ask.
     static FOUND: OnceLock<Option<String>> = OnceLock::new();
     let is_ours = |file: Vec<u8>| memchr::memmem::find(&file, RUN_VARIABLE.as_bytes()).is_some();
-    let search = || {
-        let list = fs::read_to_string(PRELOAD_LIST).ok()?;
-        let mut entries = list.split(|it: char| it == ':' || it.is_ascii_whitespace());
-        entries.find(|entry| fs::read(entry).is_ok_and(is_ours)).map(Into::into)
-    };
+    let search = || preload_list().into_iter().find(|entry| fs::read(entry).is_ok_and(is_ours));
     FOUND.get_or_init(|| without_cancellation(search)).as_deref()
 }
 

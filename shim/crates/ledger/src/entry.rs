@@ -7,6 +7,7 @@ use std::{io, mem};
 use bytemuck::Zeroable;
 
 use crate::debt::Debt;
+use crate::pod::ContainerKey;
 use crate::presence::Presence;
 use crate::{Identity, Ledger, LedgerError, Member, Part, Row, SLOTS, ShareStatus, Slot, policy};
 
@@ -35,6 +36,7 @@ impl LedgerEntry {
         let mut row = Row::zeroed();
         row.set(identity);
         row.set(status);
+        row.set(&ContainerKey::own());
         let descriptor = ledger.descriptor().into();
         Ok(Self {
             job: identity.job,

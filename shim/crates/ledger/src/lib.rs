@@ -25,6 +25,7 @@ pub mod node_policy;
 pub mod nvml;
 pub mod order;
 mod owners;
+pub mod pod;
 pub mod policy;
 pub mod presence;
 pub mod roster;

@@ -13,6 +13,7 @@ use warpshim_common::Settings;
 
 use crate::identity::{padded, user};
 use crate::node_policy::NodePolicy;
+use crate::pod::ContainerKey;
 use crate::{
     Area, Identity, Job, Ledger, LedgerError, Member, Part, Row, SLOTS, Slot, VersionedTerms,
 };
@@ -94,6 +95,7 @@ fn prepare(
         versioned_terms = versioned_terms.with_changes_in(job.versioned_terms);
     }
     row.set(identity);
+    row.set(&ContainerKey::own());
     row.set(&ShareStatus::under(versioned_terms, true, now()));
     let slot = ledger.claim_lowest()?;
     Ok((ledger, slot, row))

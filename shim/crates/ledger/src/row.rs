@@ -32,6 +32,7 @@ impl Area {
     pub const SWAP: Self = Self::MEMORY.then(112);
     pub(crate) const PRESENCE: Self = Self::SWAP.then(80);
     pub(crate) const GIVEN_GPU: Self = Self::PRESENCE.then(72);
+    pub(crate) const CONTAINER: Self = Self::GIVEN_GPU.then(16);
 
     const fn then(self, bytes: usize) -> Self {
         let start = self.start + self.bytes;

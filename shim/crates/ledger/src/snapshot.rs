@@ -1,7 +1,10 @@
 //! A ledger as the commands see it and change it.
 
+use std::path::Path;
+
 use bytemuck::Zeroable;
 
+use crate::pod::ContainerKey;
 use crate::policy::JobState;
 use crate::terms::TermsUpdate;
 use crate::{
@@ -14,6 +17,8 @@ use crate::{
 pub struct Job {
     /// The identity of one of its processes.
     pub identity: Identity,
+    /// The container of that process.
+    pub container: ContainerKey,
     pub versioned_terms: VersionedTerms,
     /// The terms in force.
     pub terms: Terms,
@@ -42,8 +47,10 @@ impl Ledger {
         let job = |state: JobState| {
             let own = || members.iter().filter(|member| member.job == state.id);
             let total = |count: fn(&Member) -> u64| own().map(count).fold(0, u64::saturating_add);
+            let first = &rows[own().next()?.slot];
             Some(Job {
-                identity: rows[own().next()?.slot].get()?,
+                identity: first.get()?,
+                container: first.get().unwrap_or_default(),
                 versioned_terms: state.versioned_terms,
                 terms: state.terms,
                 state: state.state,
@@ -57,6 +64,11 @@ impl Ledger {
             })
         };
         JobState::all(&members, crate::now()).into_iter().filter_map(job).collect()
+    }
+
+    /// The same for the ledger there. One that is missing or cannot be read has none.
+    pub fn jobs_at(path: &Path) -> Vec<Job> {
+        Self::inspect(path).map(|it| it.snapshot()).unwrap_or_default()
     }
 
     pub fn job(&self, job: u64) -> Option<Job> {

@@ -1,4 +1,4 @@
-//! The administrator's defaults and ceilings, in a file where the jobs meet. `docs/node-policy.md` has its form.
+//! The administrator's defaults and ceilings, in a file where the jobs meet. `docs/guide/node-policy.md` has its form.
 //!
 //! Whoever reads a good file keeps a copy beside it, which holds for all while the file is bad.
 

@@ -7,6 +7,7 @@ use warpshim_common::settings::JOB_NAME_BYTES;
 
 use super::JobUsage;
 use crate::identity::{padded, unpadded};
+use crate::pod::ContainerKey;
 use crate::row::digest;
 use crate::{Identity, MICROSECOND, MILLISECOND, SECOND};
 
@@ -83,8 +84,9 @@ pub(super) struct UsageEntry {
     pub dropped: Totals,
     pub gpu: [u8; 48],
     name: [u8; JOB_NAME_BYTES],
+    container: ContainerKey,
     /// Zeros, for later additions that need no new version.
-    spare: [u8; 112],
+    spare: [u8; 104],
 }
 
 const _: () = assert!(size_of::<UsageEntry>() == 512);
@@ -92,7 +94,8 @@ const _: () = assert!(size_of::<UsageEntry>() == 512);
 impl UsageEntry {
     pub fn new(identity: &Identity, gpu: &str) -> Self {
         let (name, gpu) = (padded(&identity.name()), padded(gpu));
-        Self { key: identity.key, first_seen: wall_clock(), name, gpu, ..Self::zeroed() }
+        let (first_seen, container) = (wall_clock(), ContainerKey::own());
+        Self { key: identity.key, first_seen, name, gpu, container, ..Self::zeroed() }
     }
 
     pub fn is_of_same_job(&self, other: &Self) -> bool {
@@ -124,9 +127,9 @@ impl UsageEntry {
     }
 
     pub fn usage(&self, job: u64, is_running: bool) -> JobUsage {
-        let Self { first_seen, last_seen, totals, .. } = *self;
+        let Self { first_seen, last_seen, totals, container, .. } = *self;
         let (name, gpu) = (unpadded(&self.name), unpadded(&self.gpu));
-        JobUsage { job, name, gpu, is_running, first_seen, last_seen, totals }
+        JobUsage { job, name, gpu, container, is_running, first_seen, last_seen, totals }
     }
 }
 

@@ -1,4 +1,4 @@
-//! What jobs have used, kept after they end. `docs/usage.md` has the format.
+//! What jobs have used, kept after they end. `docs/internals/usage.md` has the format.
 //!
 //! Each user has a file of their own, so the kernel says whose its entries are, and no user's jobs push
 //! out another's. A process holds one entry for each of its GPUs, by a lock as in a ledger. It takes over
@@ -18,6 +18,7 @@ pub(crate) use file::is_record;
 pub use file::{UsageError, UsageWriter};
 
 use crate::Identity;
+use crate::pod::ContainerKey;
 
 /// What one job has used of one GPU.
 #[derive(Clone, Debug, PartialEq)]
@@ -27,6 +28,8 @@ pub struct JobUsage {
     /// Like `gpu`, it is untrusted text.
     pub name: String,
     pub gpu: String,
+    /// That of the process that was seen last.
+    pub container: ContainerKey,
     pub is_running: bool,
     /// In seconds since 1970.
     pub first_seen: u64,
@@ -93,6 +96,9 @@ impl UsageRecords {
 impl JobUsage {
     /// Takes in another entry of the same job.
     fn join(&mut self, other: &Self) {
+        if other.last_seen > self.last_seen {
+            self.container = other.container;
+        }
         self.is_running |= other.is_running;
         self.first_seen = self.first_seen.min(other.first_seen);
         self.last_seen = self.last_seen.max(other.last_seen);

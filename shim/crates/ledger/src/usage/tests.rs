@@ -90,11 +90,11 @@ fn a_record_of_version_1_opens_whole() {
     let totals =
         Totals { gpu_time: 3 * SECOND, waited: SECOND, peak_bytes: 1 << 30, refused: 2, waits };
     let UserUsage { jobs, dropped } = own_usage(&directory);
-    let (name, gpu) = ("tråin".into(), "GPU-1".into());
+    let (name, gpu, container) = ("tråin".into(), "GPU-1".into(), Default::default());
     let (job, first_seen, last_seen) = (Identity::job_of(user(), 42), 1_700_000_000, 1_700_000_060);
     assert_eq!(
         jobs,
-        [JobUsage { job, name, gpu, is_running: false, first_seen, last_seen, totals }]
+        [JobUsage { job, name, gpu, container, is_running: false, first_seen, last_seen, totals }]
     );
     assert_eq!(dropped, Totals { gpu_time: 9, ..Totals::default() });
 }
