@@ -1,5 +1,5 @@
 // A collective among the GPUs of one node, in one kernel. Each thread writes its data straight into its
-// peers' inboxes, and polls its own for theirs. docs/collectives.md has the argument.
+// peers' inboxes, and polls its own for theirs. docs/internals/collectives.md has the argument.
 //
 // Each block serves one channel, which has its own lines in each inbox and its own count of steps, the epoch.
 #pragma once

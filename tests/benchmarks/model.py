@@ -1,4 +1,4 @@
-"""Runs a benchmark on the software GPU's model of time, which docs/model.md describes."""
+"""Runs a benchmark on the software GPU's model of time, which docs/internals/model.md describes."""
 
 from dataclasses import dataclass, replace
 

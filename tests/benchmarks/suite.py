@@ -1,4 +1,4 @@
-"""Every benchmark, in the order of docs/benchmarks.md."""
+"""Every benchmark, in the order of docs/internals/benchmarks.md."""
 
 from benchmarks import (
     allocations,

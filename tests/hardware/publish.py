@@ -1,4 +1,4 @@
-"""Writes a GPU's figures into the tables of docs/benchmarks.md, and the model's costs."""
+"""Writes a GPU's figures into the tables of docs/internals/benchmarks.md, and the model's costs."""
 
 import re
 from collections.abc import Iterator, Sequence

@@ -21,7 +21,7 @@ from rig.machine import TESTS
 from rig.runner import DYING_SECONDS, EVIDENCE_SECONDS
 from rig.steps import Figure, Finding, Result, Status
 
-DOCS = TESTS.parent / "docs"
+DOCS = TESTS.parent / "docs/internals"
 STEP = {step.name: step for step in STEPS}
 ORIGIN = Origin("Test GPU", "1.2.3", False, "abc1234", "0011", False)
 OFF = "The master was off."

@@ -322,14 +322,14 @@ fn the_librarys_own_lines_are_notes_and_no_difference() {
 
 #[test]
 fn the_page_has_every_key() {
-    let page = fs::read_to_string(root().join("docs/compare.md")).unwrap();
+    let page = fs::read_to_string(root().join("docs/guide/compare.md")).unwrap();
     let verdict = verdict_of("! shimmed", 1);
     let mut tables = vec![&verdict];
     while let Some(table) = tables.pop() {
         for (key, value) in table.as_object().into_iter().flatten() {
             let is_there =
                 [format!("{key}`"), format!("`{key}.")].iter().any(|it| page.contains(it));
-            assert!(is_there, "docs/compare.md needs {key}");
+            assert!(is_there, "docs/guide/compare.md needs {key}");
             tables.push(value);
         }
     }

@@ -17,8 +17,8 @@ fn rows<'a>(output: &'a str, collective: &str) -> Vec<Vec<&'a str>> {
         .collect()
 }
 
-fn example_profile() -> String {
-    let manual = fs::read_to_string(root().join("docs/planning.md")).unwrap();
+pub fn example_profile() -> String {
+    let manual = fs::read_to_string(root().join("docs/internals/planning.md")).unwrap();
     manual.split_once("```json\n").unwrap().1.split_once("```").unwrap().0.to_owned()
 }
 
@@ -48,7 +48,7 @@ fn every_size_gets_a_choice_that_the_setting_accepts() {
 
 #[test]
 fn the_manuals_rows_are_what_it_prints() {
-    let manual = fs::read_to_string(root().join("docs/planning.md")).unwrap();
+    let manual = fs::read_to_string(root().join("docs/guide/collectives.md")).unwrap();
     let example = manual.split_once("$ warpshim plan --nodes 16 --gpus-per-node 4\n").unwrap().1;
     let outcome = plan("16", "4").succeeds();
     for line in example.split_once("```").unwrap().0.lines().filter(|line| line.trim() != "...") {

@@ -70,7 +70,7 @@ fn the_bundle_runs_every_kind_of_step_from_wherever_it_is_put() {
     assert!(!report.contains("| GPU "), "a simulated figure is labelled as a GPU's");
 
     let page = scratch.path().join("benchmarks.md");
-    fs::copy(root().join("docs/benchmarks.md"), &page).unwrap();
+    fs::copy(root().join("docs/internals/benchmarks.md"), &page).unwrap();
     let publish = Run::without_gpu(script("gpu-check")).arg("publish").arg("--page").arg(&page);
     let outcome = publish.arg(file.with_extension("json")).outcome();
     assert!(!outcome.status.success() && outcome.stderr.contains("comes from the software GPU"));

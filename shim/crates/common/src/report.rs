@@ -184,31 +184,16 @@ mod tests {
     }
 
     #[test]
-    fn the_page_on_collectives_has_every_reason_for_forwarding() {
-        let page = include_str!("../../../../docs/collectives.md");
-        for why in ForwardReason::ALL {
-            let row = format!("| `{}` | {} |", why.name(), why.meaning());
-            assert!(page.contains(&row), "docs/collectives.md needs: {row}");
-        }
-    }
-
-    #[test]
-    fn the_page_on_preemption_has_every_reason_for_going_whole() {
-        let page = include_str!("../../../../docs/preemption.md");
-        for why in UnslicedReason::ALL {
-            let row = format!("| `{}` | {} |", why.name(), why.meaning());
-            assert!(page.contains(&row), "docs/preemption.md needs: {row}");
-        }
-    }
-
-    #[test]
-    fn the_reference_page_has_every_reason_that_is_not_about_a_kernels_code() {
-        let page = include_str!("../../../../docs/report.md");
-        let native = NativeReason::ALL.iter().filter(|&&why| why < NativeReason::NoPtx);
-        let seals = SealReason::ALL.iter().map(|why| (why.name(), why.meaning()));
-        for (name, meaning) in native.map(|why| (why.name(), why.meaning())).chain(seals) {
+    fn the_guide_has_every_reason() {
+        let page = include_str!("../../../../docs/guide/reasons.md");
+        let reasons = (NativeReason::ALL.iter().map(|why| (why.name(), why.meaning())))
+            .chain(SealReason::ALL.iter().map(|why| (why.name(), why.meaning())))
+            .chain(UnslicedReason::ALL.iter().map(|why| (why.name(), why.meaning())))
+            .chain(WholeReason::ALL.iter().map(|why| (why.name(), why.meaning())))
+            .chain(ForwardReason::ALL.iter().map(|why| (why.name(), why.meaning())));
+        for (name, meaning) in reasons {
             let row = format!("| `{name}` | {meaning} |");
-            assert!(page.contains(&row), "docs/report.md needs: {row}");
+            assert!(page.contains(&row), "docs/guide/reasons.md needs: {row}");
         }
     }
 }

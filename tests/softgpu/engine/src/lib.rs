@@ -2,7 +2,7 @@
 //!
 //! A [`Module`] is parsed and placed in memory, which gives a [`Program`]. Its [`Kernel`]s are
 //! launched on a [`Device`], which runs them on a thread of its own, in an [`AddressSpace`].
-//! `docs/software-gpu.md` says what is modelled.
+//! `docs/internals/software-gpu.md` says what is modelled.
 
 mod code;
 mod decode;

@@ -198,7 +198,7 @@ fn a_slip_in_a_name_points_to_the_nearest_setting() {
     assert_eq!(warning_about("PATH"), None);
 }
 
-const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../docs/settings.md");
+const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../docs/guide/settings.md");
 
 #[test]
 fn the_reference_page_is_current() {

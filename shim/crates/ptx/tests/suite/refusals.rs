@@ -257,7 +257,7 @@ fn debug_and_cluster_builds_stay_native() {
 #[test]
 fn the_manual_lists_every_reason() {
     let manual =
-        fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../../docs/kernels.md"))
+        fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../../docs/guide/reasons.md"))
             .unwrap();
     let row = |reason: &NativeReason| {
         format!(
@@ -271,6 +271,6 @@ fn the_manual_lists_every_reason() {
         NativeReason::ALL.iter().filter(|&&reason| reason >= NoPtx).map(row).collect();
     assert!(
         manual.contains(&format!("| --- |\n{table}\n")),
-        "docs/kernels.md should have:\n{table}"
+        "docs/guide/reasons.md should have:\n{table}"
     );
 }
