@@ -38,7 +38,7 @@ enum Command {
     Explain(explain::ExplainArguments),
     /// Watch the jobs on each GPU: share against entitlement, waiting and memory
     Top(monitor::top::TopArguments),
-    /// Print the jobs on each GPU, and the processes that take no turns
+    /// Print the jobs on each GPU, and the processes outside warpshim
     Status(monitor::status::StatusArguments),
     /// Print what each user's jobs have used, also those that have ended
     Usage(monitor::usage::UsageArguments),
@@ -55,7 +55,7 @@ enum Command {
     /// Print a Container Device Interface spec that puts a whole container under the library
     Cdi(monitor::DirectoryOption),
     /// Put the Kubernetes containers that ask for warpshim/shim under the library. The Helm chart runs it
-    DevicePlugin(monitor::DirectoryOption),
+    DevicePlugin(containers::device_plugin::PluginArguments),
     /// Say which algorithm and radix suit each size of Allgather and Allreduce. Needs no GPU
     Plan(plan::PlanArguments),
     /// Check this machine, run a small workload with and without the master, and say what to mend
@@ -88,7 +88,7 @@ fn main() -> ExitCode {
         Command::Metrics(arguments) => conclude(monitor::metrics::metrics(&arguments)),
         Command::Init(arguments) => conclude(monitor::init::init(&arguments)),
         Command::Cdi(place) => conclude(containers::cdi::print_spec(&place)),
-        Command::DevicePlugin(place) => conclude(containers::device_plugin::serve(&place)),
+        Command::DevicePlugin(arguments) => conclude(containers::device_plugin::serve(arguments)),
         Command::Plan(arguments) => conclude(plan::plan(&arguments)),
         Command::Doctor(arguments) => doctor::doctor(&arguments),
         Command::Path => conclude(install::print_path()),

@@ -65,8 +65,10 @@ pub mod state {
 pub mod trace {
     use super::*;
 
-    /// Streams with a row of their own. Later ones share the last.
-    pub const STREAMS: usize = 256;
+    /// Streams with a row of their own. Later ones share one.
+    pub const STREAMS: usize = 1 << 16;
+    /// Streams that hold markers, before all are read to find those that have ended.
+    pub const UNREAD_STREAMS: usize = 1024;
     /// Between a stream's spans, since Perfetto drops one that rounding makes overlap another.
     pub const GAP: Duration = Duration::from_nanos(4);
     /// At a context's end, for work whose end is marked. It covers a master's backlog.

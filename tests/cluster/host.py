@@ -15,6 +15,7 @@ TIME_LIMIT = 300
 CONTAINERS_CONF = """
 [containers]
 netns = "none"
+seccomp_profile = "{tools}/share/containers/seccomp.json"
 default_ulimits = ["nofile=1024:1024", "nproc=4096:4096"]
 [engine]
 runtime = "runc"

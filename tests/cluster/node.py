@@ -49,6 +49,7 @@ KUBELET = {
     "nodeStatusUpdateFrequency": "1s",
     "oomScoreAdj": 0,
     "protectKernelDefaults": True,
+    "syncFrequency": "2s",
 }
 NETWORK = {
     "cniVersion": "1.0.0",

@@ -31,10 +31,10 @@ def operators_objects() -> dict[str, Json]:
 
 
 def set_policy(text: str) -> None:
-    """It also replaces the chart's pod."""
     write("/run/policy.conf", text)
     shell(documented("helm upgrade").replace("=policy.conf", "=/run/policy.conf"))
-    shell("kubectl --namespace warpshim rollout status daemonset/warpshim")
+    on_node = "cat /run/warpshim/policy.conf"
+    wait_until("the node has the policy", lambda: attempt(on_node) == (True, text))
 
 
 def apply(command: str) -> None:
@@ -103,6 +103,7 @@ class Chart(unittest.TestCase):
         start_pods_without_the_plugin()
         shell(documented("helm install"))
         set_policy(POLICY)
+        shell("kubectl --namespace warpshim rollout status daemonset/warpshim")
         apply(documented("kubectl apply -f docs/deployment/kubernetes/with-chart"))
         objects = operators_objects()
         prometheus.start_for(objects["PodMonitor"], objects["PrometheusRule"])
@@ -122,6 +123,10 @@ class Chart(unittest.TestCase):
         self.assertEqual([labels[it] for it in names], expected)
         self.assertRegex(shell(documented("kubectl exec --namespace")), r"serve .* high")
         self.assertTrue(prometheus.query('warpshim_job_weight{namespace="before",pod="serve"}'))
+
+        on_node = "kubectl --namespace warpshim exec daemonset/warpshim -- warpshim"
+        for command in ("usage", "set train --weight 2", "suspend train", "resume train"):
+            self.assertIn("train", shell(f"{on_node} {command}"))
 
         # What `exec` starts has the container's limit, of which 100 MiB are taken.
         asked = "device 0\nallocate 1000\nallocate 800\n"
@@ -185,7 +190,9 @@ class Chart(unittest.TestCase):
         def raised(name: str) -> list[Json]:
             return wait_until(f"{name} is raised", lambda: prometheus.alerts(name))
 
+        # The target that is down is the test's own, with the label that the node's has.
         raised("WarpshimDown")
+        self.assertTrue(prometheus.query(f'up{{job="warpshim",instance="{node.NAME}"}} == 1'))
         refused = {it["labels"].get("pod") for it in raised("WarpshimAllocationRefused")}
         self.assertNotIn("train", refused)
         for name in ("BadPolicy", "LedgerUnreadable", "JobUnmeasured"):

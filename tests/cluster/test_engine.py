@@ -60,6 +60,12 @@ class Engine(unittest.TestCase):
         as_root = f"docker exec -i --user 0 {container} {bare}"
         self.assertEqual(shell(as_root, "device 0\nallocate 2000\n").split(), list("01"))
 
+        # In a sticky directory, each user who reads a good policy can keep it for later.
+        for user, policy in ((1001, "* max weight 10\n"), (1002, "* max weight 9\n")):
+            write("/run/warpshim/policy.conf", policy)
+            shell(f"docker exec --user {user} {container} warpshim status")
+            self.assertEqual(shell("cat /run/warpshim/policy.last-good"), policy)
+
         # A container with the entry point meets it, also once the directory is a group's.
         shell(documented("sudo warpshim init --group"))
         run = documented("docker run --gpus all --group-add").replace(

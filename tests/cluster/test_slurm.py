@@ -63,8 +63,8 @@ class Slurm(unittest.TestCase):
         self.assertEqual(submit("srun --gres=shard:6 ./app"), "app 0 1 1\n")
         usage = json.loads(shell("warpshim usage --json"))
         names = [job["name"] for user in usage["users"] for job in user["jobs"]]
-        self.assertEqual(len([it for it in names if it.startswith("slurm-")]), len(names))
-        self.assertNotIn("warpshim", submit("srun printenv LD_PRELOAD || true"))
+        self.assertEqual([name.split("-")[0] for name in names], ["slurm", "slurm"])
+        self.assertNotIn("LD_PRELOAD", submit("srun env"))
 
     def test_each_step_of_the_example_has_its_own_limit(self) -> None:
         submit(documented("sbatch").replace("sbatch", "sbatch --wait --output=printed"))

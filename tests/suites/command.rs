@@ -119,8 +119,10 @@ fn nested_runs_preload_the_library_once_and_keep_the_others() {
 fn a_sanitized_program_starts_under_the_shim_and_keeps_its_own_options() {
     for sanitizer in ["-fsanitize=address", "-fsanitize=undefined"] {
         let program = Program::new("interpose/client.c").flags([sanitizer]).build();
-        let outcome = run([]).arg(program).arg("owners").succeeds();
-        assert_eq!(outcome.stdout, "libwarpshim.so libwarpshim.so\n");
+        for run in [run([]), run([]).args(["env", "-u", "ASAN_OPTIONS"])] {
+            let outcome = run.arg(&program).arg("owners").succeeds();
+            assert_eq!(outcome.stdout, "libwarpshim.so libwarpshim.so\n");
+        }
     }
     let nested = run([]).arg(command()).args(["run", "printenv", "ASAN_OPTIONS"]);
     let outcome = nested.env("ASAN_OPTIONS", "exitcode=7").succeeds();

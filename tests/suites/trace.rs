@@ -4,10 +4,13 @@ use std::fs;
 use std::path::Path;
 
 use serde_json::{Value, json};
-use warpshim_tests::{Build, Outcome, Run, Toolchain, root};
+use warpshim_tests::{Build, Outcome, Program, Run, Toolchain, root};
 
 use crate::programs::check_cases;
 use crate::sharing::worker;
+
+const COMPLAINTS: &str =
+    "SELECT json_group_array(name) FROM stats WHERE value > 0 AND severity != 'info'";
 
 /// Runs with a trace, and gives the outcome and the trace's events.
 pub fn traced(run: Run) -> (Outcome, Vec<Value>) {
@@ -74,9 +77,7 @@ fn perfetto_shows_each_native_launch_and_then_its_time_on_the_gpu() {
     for (call, run) in calls.iter().zip(&runs).skip(1).take(3) {
         assert!(run.2 >= call.2 && run.3 >= 20_000_000, "{call:?} and {run:?}");
     }
-    let complaints =
-        "SELECT json_group_array(name) FROM stats WHERE value > 0 AND severity != 'info'";
-    assert_eq!(ask_perfetto(&trace, complaints), json!([]));
+    assert_eq!(ask_perfetto(&trace, COMPLAINTS), json!([]));
 }
 
 #[test]
@@ -107,16 +108,23 @@ fn timing_holds_up_no_work_that_a_kernel_waits_for() {
             assert_eq!(traced(case.run(Some(master))).0.stdout, reference);
         }
     });
+}
+
+#[test]
+fn markers_change_no_answer_and_each_of_many_streams_has_its_times() {
+    let program = Program::new("traced.cu").flags(["-lpthread"]).build();
     let scratch = tempfile::tempdir().unwrap();
     let trace = scratch.path().join("trace.json");
-    let run = Run::new(worker()).shim().env("CUDA_DEVICE_MAX_CONNECTIONS", "1");
-    let mut job = run.env("WARPSHIM_TRACE", &trace).start();
-    for line in ["device 0", "request 1000 3"] {
-        job.ask(line);
-    }
-    job.succeeds();
-    let bounded = "SELECT count(*) FROM slice WHERE extract_arg(arg_set_id, 'args.until') NOT NULL";
-    assert_eq!(ask_perfetto(&trace, bounded), 4);
+    let run = Run::new(program).master("off").env("SOFTGPU_LATENCY_MS", "1");
+    run.clone()
+        .env("CUDA_LAUNCH_BLOCKING", "1")
+        .arg("blocking")
+        .env("WARPSHIM_TRACE", &trace)
+        .succeeds();
+    run.env("WARPSHIM_TRACE", &trace).succeeds();
+    let bounded = "SELECT count(*) FROM slice WHERE name = 'nothing' AND extract_arg(arg_set_id, 'args.until') NOT NULL";
+    assert!(ask_perfetto(&trace, bounded).as_u64().unwrap() > 290);
+    assert_eq!(ask_perfetto(&trace, COMPLAINTS), json!([]));
 }
 
 #[test]

@@ -3,7 +3,7 @@ image: ""
 imagePullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# The text of each node's policy.conf. A change restarts the chart's pods, and no others.
+# The text of each node's policy.conf. A change restarts nothing.
 policy: ""
 
 # NVIDIA's GPU Operator sets this label. Set it to null to go on every node.

@@ -20,7 +20,7 @@ pub fn check(findings: &mut Findings, gpus: &[UsableGpu]) -> Result<()> {
     findings.section("Clashes")?;
     let clashes: Vec<_> = mps(gpus).into_iter().chain(profilers()).chain(other_shims()).collect();
     if clashes.is_empty() {
-        findings.fine("no MPS, profiler or other shim")?;
+        findings.fine("no MPS, profiler or other preloaded wrapper")?;
     }
     clashes.into_iter().try_for_each(|(fact, remedy)| findings.warning(fact, remedy))
 }

@@ -4,18 +4,16 @@ use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use clap::{ArgGroup, ValueHint};
+use clap::ArgGroup;
 use rustix::io::Errno;
 use warpshim_common::text::printable;
 use warpshim_ledger::users::{group_id, user_name};
-use warpshim_ledger::{directory, node_policy, roster};
+use warpshim_ledger::{directory, roster};
 
 use super::DirectoryOption;
-use super::survey::policy_problem;
-use crate::install;
 use crate::terminal::complain;
 
 /// New files get the directory's group.
@@ -42,10 +40,6 @@ pub struct InitArguments {
     #[arg(long, group = "who")]
     everyone: bool,
 
-    /// Copy this file in as the node's policy
-    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
-    policy: Option<PathBuf>,
-
     #[command(flatten)]
     place: DirectoryOption,
 }
@@ -58,9 +52,6 @@ pub fn init(arguments: &InitArguments) -> Result<()> {
     } else {
         (OF_GROUP, format!("members of {}", printable(group)))
     };
-    let read =
-        |file| fs::read(file).with_context(|| format!("cannot read {}", Path::display(file)));
-    let policy = arguments.policy.as_deref().map(read).transpose()?;
     let gid = group_id(group).with_context(|| format!("there is no group called {group}"))?;
     let given = arguments.place.given()?;
     // Without a trailing slash, which would make the kernel follow a link.
@@ -74,7 +65,6 @@ pub fn init(arguments: &InitArguments) -> Result<()> {
             _ => cause,
         })
         .with_context(|| format!("cannot set up {}", directory.display()))?;
-    policy.map_or(Ok(()), |text| put_policy(directory, &text))?;
 
     let shown = printable(&directory.to_string_lossy());
     let setting =
@@ -82,15 +72,6 @@ pub fn init(arguments: &InitArguments) -> Result<()> {
     eprintln!("The jobs of {who} now meet in {shown}{setting}.");
     eprintln!("To keep it across restarts, put this line in /etc/tmpfiles.d/warpshim.conf:");
     Ok(writeln!(io::stdout(), "{line}")?)
-}
-
-/// A bad one is put in place too, so that `status` and the metrics show it while the last good one holds.
-fn put_policy(directory: &Path, text: &[u8]) -> Result<()> {
-    let path = directory.join(node_policy::FILE_NAME);
-    install::replace(&path, text, install::READABLE)
-        .with_context(|| format!("cannot write {}", path.display()))?;
-    policy_problem(directory).inspect(|problem| complain(&anyhow!("{problem}")));
-    Ok(())
 }
 
 fn make(directory: &Path, owner: u32, gid: u32, modes: Modes) -> Result<()> {
@@ -105,23 +86,34 @@ fn make(directory: &Path, owner: u32, gid: u32, modes: Modes) -> Result<()> {
     let names = names.collect::<io::Result<Vec<_>>>()?;
     let is_ours = |name: &OsString| name.to_str().is_some_and(directory::is_ours);
     let metadata = opened.metadata()?;
-    let was_made_here = metadata.mode() & 0o7777 == modes.directory && metadata.gid() == gid;
-    let is_public =
-        metadata.mode() & libc::S_ISVTX != 0 && directory != Path::new(directory::SHARED);
+    let is_as_wanted = metadata.mode() & 0o7777 == modes.directory && metadata.gid() == gid;
+    let is_free = match (is_as_wanted, metadata.mode() & libc::S_ISVTX != 0) {
+        (true, false) => true,
+        (false, true) => false,
+        _ => names.iter().all(is_ours),
+    };
     ensure!(
-        was_made_here || !is_public && names.iter().all(is_ours),
+        is_free || directory == Path::new(directory::SHARED),
         "it is in use for something else; name a new directory"
     );
     restrict(&opened, owner, gid, modes.directory)?;
 
     let ledgers = directory::ledgers(directory)?.into_iter().map(|(_, path)| path);
     for path in ledgers.chain(Some(roster::path(directory)).filter(|it| it.exists())) {
-        let ledger = open(&path).with_context(|| format!("cannot open {}", path.display()))?;
-        let metadata = ledger.metadata()?;
-        ensure!(metadata.is_file() && metadata.nlink() == 1, "{} is not a ledger", path.display());
-        if (metadata.gid(), metadata.mode() & 0o7777) != (gid, modes.ledger) {
-            restrict(&ledger, owner, gid, modes.ledger)?;
+        // Any job can leave something else under such a name, which must not stop a node's set-up.
+        if let Err(cause) = share_ledger(&path, owner, gid, modes.ledger) {
+            complain(&cause.context(format!("{} stays as it is", path.display())));
         }
+    }
+    Ok(())
+}
+
+fn share_ledger(path: &Path, owner: u32, gid: u32, mode: u32) -> Result<()> {
+    let ledger = open(path)?;
+    let metadata = ledger.metadata()?;
+    ensure!(metadata.is_file() && metadata.nlink() == 1, "it is not a ledger");
+    if (metadata.gid(), metadata.mode() & 0o7777) != (gid, mode) {
+        restrict(&ledger, owner, gid, mode)?;
     }
     Ok(())
 }

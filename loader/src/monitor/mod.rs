@@ -8,7 +8,7 @@ mod ordering;
 mod rates;
 pub mod set;
 pub mod status;
-mod survey;
+pub mod survey;
 pub mod suspend;
 mod table;
 #[cfg(test)]

@@ -17,6 +17,7 @@ mod proc_address;
 mod process;
 mod redirect;
 mod resolve;
+mod sanitizers;
 mod stubs;
 mod unhooked;
 

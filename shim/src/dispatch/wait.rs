@@ -1,5 +1,7 @@
 //! A wait or query: the master's lanes or the driver answer it, and turns and limits learn from it.
 
+use std::time::Duration;
+
 use warpshim_common::SealReason;
 
 use super::{carefully, memory, queue};
@@ -7,7 +9,7 @@ use crate::driver::{Event, RawContext, RawStream, SUCCESS, Status};
 use crate::exec::master::Submitter;
 use crate::exec::sliced::await_slices;
 use crate::share::turns;
-use crate::state::{Flag, StreamId, Thread, WaitKind, WaitTarget};
+use crate::state::{Flag, StreamId, Thread, WaitKind, WaitTarget, trace};
 
 pub fn wait_for_stream(
     stream: RawStream,
@@ -35,6 +37,7 @@ pub fn wait_for_context(context: RawContext, forward: impl FnOnce() -> Status) -
 fn wait(target: WaitTarget, kind: WaitKind, forward: impl FnOnce() -> Status) -> Status {
     let thread = Thread::current();
     let since = thread.process.has(Flag::Turns).then(warpshim_ledger::now);
+    let traced_since = thread.process.has(Flag::Trace).then(trace::now);
     let is_event = matches!(target, WaitTarget::Event(_));
     let counters = if is_event { &thread.counters.events } else { &thread.counters.waits };
     if let Some(status) = queue::before_waiting(thread, target, kind) {
@@ -66,5 +69,18 @@ fn wait(target: WaitTarget, kind: WaitKind, forward: impl FnOnce() -> Status) ->
             kind == WaitKind::Wait && thread.nccl_depth.get() == 0,
         );
     }
+    if let (Some(since), SUCCESS) = (traced_since, status) {
+        end_spans(thread, target, since);
+    }
     queue::noticing_faults(status)
+}
+
+#[cold]
+fn end_spans(thread: &Thread, target: WaitTarget, since: Duration) {
+    let (context, stream) = match target {
+        WaitTarget::Stream(it) => (thread.find_stream(it.handle).map(|found| found.0), Some(it)),
+        WaitTarget::Context => (thread.context(), None),
+        WaitTarget::Event(_) => return,
+    };
+    context.inspect(|it| trace::saw_idle(it, stream, since));
 }

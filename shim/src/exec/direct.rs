@@ -38,11 +38,16 @@ pub fn submit(
     if matches!(op, Op::Launch(_)) { reclaiming(None, || 0, queue) } else { queue() }
 }
 
+/// A copy is not timed: it may queue nothing, or leave its stream idle, and markers would change that.
 #[cold]
 fn timed(thread: &Thread, op: &Op, ending: Ending, forward: &dyn Fn() -> Status) -> Status {
-    let span = trace::name_of(op).and_then(|name| {
+    let is_timed = matches!(op, Op::Launch(_) | Op::Graph { .. });
+    let span = trace::name_of(op).filter(|_| is_timed).and_then(|name| {
         let (context, _) = thread.find_stream(op.stream())?;
-        DeviceSpan::begin(&context, StreamId::new(op.stream(), thread), || name)
+        let stream = StreamId::new(op.stream(), thread);
+        // A launch that the driver then refuses would have ordered none.
+        (!trace::would_order_others(&context, stream)).then_some(())?;
+        DeviceSpan::begin(&context, stream, || name)
     });
     let status = forward();
     DeviceSpan::finish(span, status == SUCCESS, ending);

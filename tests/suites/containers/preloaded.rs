@@ -15,8 +15,9 @@ use crate::views::status;
 fn spec(machine: &Machine, scratch: &TempDir) -> Value {
     let on_node = scratch.path().join("node");
     install_into(&on_node);
-    serde_json::from_str(&machine.run(on_node.join("warpshim")).arg("cdi").succeeds().stdout)
-        .unwrap()
+    let outcome = machine.run(on_node.join("warpshim")).arg("cdi").succeeds();
+    assert!(outcome.stderr.contains("init --everyone"));
+    serde_json::from_str(&outcome.stdout).unwrap()
 }
 
 /// An image whose own copy of warpshim is out of the way.

@@ -1,5 +1,6 @@
 //! The process is the program's.
 
+use std::collections::BTreeSet;
 use std::process::Command;
 
 use warpshim_tests::{Run, library};
@@ -50,18 +51,19 @@ fn calls_from_exit_handlers_work_before_and_after_the_report() {
 }
 
 #[test]
-fn the_library_exports_only_the_api_and_four_of_dlfcn_and_needs_nothing_private() {
+fn the_library_exports_little_but_the_api_and_needs_nothing_private() {
     let symbols = |which| {
         let output = Command::new("nm").args(["--dynamic", which]).arg(library()).output().unwrap();
         String::from_utf8(output.stdout).unwrap()
     };
     let exports = symbols("--defined-only");
     let names = exports.lines().filter_map(|line| line.split(' ').next_back());
-    let others: Vec<_> =
+    let others: BTreeSet<_> =
         names.filter(|it| !it.starts_with("cu") && !it.starts_with("nccl")).collect();
     assert_eq!(
-        others,
+        Vec::from_iter(others),
         [
+            "__asan_default_options",
             "dlmopen",
             "dlopen",
             "dlsym",

@@ -77,19 +77,17 @@ fn init_leaves_alone_what_is_not_its_to_change() {
 }
 
 #[test]
-fn init_lets_everyone_in_and_keeps_the_last_good_policy() {
-    let (machine, scratch) = (machine(), tempfile::tempdir().unwrap());
+fn init_lets_everyone_in_whatever_jobs_have_left_but_takes_no_public_directory() {
+    let machine = machine();
     let _job = idle(&machine, "job");
-    let with_policy = |text: &str| {
-        let file = scratch.path().join("policy");
-        fs::write(&file, text).unwrap();
-        machine.run(command()).args(["init", "--everyone", "--policy"]).arg(file).succeeds()
-    };
-    assert!(with_policy("* max weight 0.5\r\n").stdout.contains(" 1777 "));
     let (_, ledger) = directory::ledgers(machine.directory()).unwrap().remove(0);
-    assert_eq!([access(machine.directory()).0, access(&ledger).0], [0o1777, 0o666]);
-
-    assert!(with_policy("* max weight heavy\n").stderr.contains("line 1"));
-    let _later = idle(&machine, "later");
-    assert_eq!(status(&machine)["gpus"][0]["jobs"][1]["weight"], 0.5);
+    fs::create_dir(directory::ledger_of(machine.directory(), "GPU-0")).unwrap();
+    let init = machine.run(command()).args(["init", "--everyone"]);
+    for _ in 0..2 {
+        let outcome = init.succeeds();
+        assert!(outcome.stdout.contains(" 1777 ") && outcome.stderr.contains("not a ledger"));
+        assert_eq!([access(machine.directory()).0, access(&ledger).0], [0o1777, 0o666]);
+    }
+    fs::write(machine.directory().join("thesis"), "").unwrap();
+    assert!(init.outcome().stderr.contains("in use for something else"));
 }

@@ -1,4 +1,6 @@
 {{- $installed := .Values.installDirectory | clean -}}
+{{- /* For the files of other users' jobs. */ -}}
+{{- $overFiles := list "CHOWN" "DAC_OVERRIDE" "FOWNER" -}}
 apiVersion: apps/v1
 kind: DaemonSet
 {{ include "warpshim.metadata" (list . "" dict) }}
@@ -9,7 +11,6 @@ spec:
     metadata:
       labels: {{- include "warpshim.selector" . | nindent 8 }}
       annotations:
-        checksum/policy: {{ .Values.policy | default "" | sha256sum | quote }}
         kubectl.kubernetes.io/default-container: device-plugin
         prometheus.io/scrape: "true"
         prometheus.io/port: "9747"
@@ -43,20 +44,20 @@ spec:
             - { name: installed, mountPath: {{ $installed | quote }} }
         # It takes over the files of pods that were there first.
         - name: init
-          command: ["warpshim", "init", "--everyone", "--policy", "/etc/warpshim/policy.conf"]
-          {{- include "warpshim.container" (list . 0 (list "CHOWN" "DAC_OVERRIDE" "FOWNER")) | nindent 10 }}
+          command: ["warpshim", "init", "--everyone"]
+          {{- include "warpshim.container" (list . 0 $overFiles) | nindent 10 }}
           volumeMounts:
             - { name: meeting, mountPath: /run/warpshim }
-            - { name: policy, mountPath: /etc/warpshim, readOnly: true }
       containers:
         # It gives the kubelet its own paths, so they are the same as on the node.
         - name: device-plugin
-          command: [{{ print $installed "/warpshim" | quote }}, "device-plugin"]
-          {{- include "warpshim.container" (list . 0 list) | nindent 10 }}
+          command: [{{ print $installed "/warpshim" | quote }}, "device-plugin", "--policy", "/etc/warpshim/policy.conf"]
+          {{- include "warpshim.container" (list . 0 $overFiles) | nindent 10 }}
           volumeMounts:
             - { name: installed, mountPath: {{ $installed | quote }} }
             - { name: meeting, mountPath: /run/warpshim }
             - { name: device-plugins, mountPath: /var/lib/kubelet/device-plugins }
+            - { name: policy, mountPath: /etc/warpshim, readOnly: true }
         - name: metrics
           command: ["warpshim", "metrics", "--listen", {{ .Values.metricsAddress | quote }}]
           {{- include "warpshim.container" (list . 65534 list) | nindent 10 }}

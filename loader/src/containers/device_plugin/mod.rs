@@ -4,11 +4,13 @@
 //! containerd and CRI-O look. A plugin that answers with plain mounts needs nothing of the runtime.
 
 mod messages;
+mod policy;
 
 use std::convert::Infallible;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -37,9 +39,19 @@ const KUBELET_SOCKET: &str = "kubelet.sock";
 const OWN_SOCKET: &str = "warpshim.sock";
 /// Each container takes one. It is far more than a node runs, so that it never decides where a pod goes.
 const DEVICES: usize = 1000;
-/// Between looks at our socket, and between attempts to register.
+/// Between looks at our socket and at the policy, and between attempts to register.
 const PAUSE: Duration = Duration::from_secs(1);
 const REGISTRATION_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(clap::Args)]
+pub struct PluginArguments {
+    /// Keep the node's policy the same as this file
+    #[arg(long, value_name = "FILE", value_hint = clap::ValueHint::FilePath)]
+    policy: Option<PathBuf>,
+
+    #[command(flatten)]
+    place: DirectoryOption,
+}
 
 #[derive(Clone)]
 struct Plugin {
@@ -57,14 +69,25 @@ impl Drop for Watch {
     }
 }
 
-pub fn serve(place: &DirectoryOption) -> Result<()> {
-    let allocation = ContainerAllocateResponse { mounts: mounts(&place.directory()?)?.into() };
+pub fn serve(arguments: PluginArguments) -> Result<()> {
+    let meeting = arguments.place.directory()?;
+    let allocation = ContainerAllocateResponse { mounts: mounts(&meeting)?.into() };
+    if let Some(source) = arguments.policy {
+        // Before any container can start.
+        policy::copy(&source, &meeting)?;
+        thread::spawn(move || {
+            loop {
+                thread::sleep(PAUSE);
+                let _ = policy::copy(&source, &meeting).inspect_err(complain);
+            }
+        });
+    }
     loop {
         // Dropping it closes the connections of the last registration.
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         runtime.block_on(serve_one_kubelet(allocation.clone()))?;
         drop(runtime);
-        std::thread::sleep(PAUSE);
+        thread::sleep(PAUSE);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use crate::{AutoReport, NativeReason, Report, SealReason, text};
+use crate::{AutoReport, NativeReason, Report, SealReason, settings, text};
 
 /// How many kernels or calls are named under each reason.
 const KERNELS_NAMED: usize = 5;
@@ -16,7 +16,14 @@ impl Report {
         lines.extend(self.auto.rows());
 
         let native = self.native_reasons.iter().map(|(&why, &count)| {
-            (count, why.name(), advised(why.meaning(), why.remedy()) + &self.kernels_that_met(why))
+            // The remedy for a wide launch is to unset that.
+            let applies = why != NativeReason::Wide || settings().narrow_threads.is_some();
+            (
+                count,
+                why.name(),
+                advised(why.meaning(), why.remedy().filter(|_| applies))
+                    + &self.kernels_that_met(why),
+            )
         });
         lines.extend(reason_rows("why launches were native", native));
         let whole = self.whole_reasons.iter();

@@ -260,7 +260,13 @@ impl OrderFile {
             opened => opened?,
         };
         if user() != self.owner {
-            fchown(&file, Some(self.owner), None)?;
+            // Where the directory is sticky, the owner could neither use it nor delete it.
+            let take_back = |_: &io::Error| {
+                if file.metadata().is_ok_and(|it| it.uid() != self.owner) {
+                    let _ = fs::remove_file(&self.path);
+                }
+            };
+            fchown(&file, Some(self.owner), None).inspect_err(take_back)?;
         }
         match lock(&file, libc::F_OFD_SETLK, libc::F_WRLCK, 0, 1) {
             Err(cause) if cause.kind() == ErrorKind::WouldBlock => Ok(None),

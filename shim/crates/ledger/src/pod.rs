@@ -12,7 +12,7 @@ use crate::row::digest;
 use crate::{Area, Part, without_cancellation};
 
 /// A hash of the pod's UID and the container's name. It is zero outside Kubernetes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
 #[repr(C)]
 pub struct ContainerKey(u64);
 

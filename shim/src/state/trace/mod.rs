@@ -5,7 +5,7 @@
 
 mod device;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use warpshim_common::settings;
@@ -16,7 +16,7 @@ use super::{Context, Op, StreamId, Thread, part, process};
 use crate::driver::RawContext;
 use crate::sync::Mutex;
 use crate::tuning::trace::STREAMS;
-pub use device::{DeviceSpan, read_last_spans};
+pub use device::{DeviceSpan, read_last_spans, saw_idle, would_order_others};
 
 #[derive(Default)]
 struct TopicLog {
@@ -27,8 +27,7 @@ struct TopicLog {
 #[derive(Default)]
 struct Trace {
     topics: [Mutex<TopicLog>; Topic::ALL.len()],
-    /// In the order of their rows.
-    streams: Mutex<Vec<(RawContext, StreamId)>>,
+    rows: Mutex<BTreeMap<(RawContext, StreamId), u32>>,
 }
 
 #[inline]
@@ -52,14 +51,13 @@ pub fn span(topic: Topic, row: u32, name: impl Into<TraceName>) -> Span {
 
 /// The same in every topic that has a row for each stream.
 pub fn row_of(context: &Context, stream: StreamId) -> u32 {
-    let (mut streams, stream) = (part::<Trace>().streams.lock(), (context.handle, stream));
-    let row = streams.iter().position(|&known| known == stream).unwrap_or_else(|| {
-        if streams.len() < STREAMS {
-            streams.push(stream);
-        }
-        streams.len() - 1
-    });
-    row as u32
+    let (mut rows, stream) = (part::<Trace>().rows.lock(), (context.handle, stream));
+    let next = rows.len() as u32;
+    if rows.len() < STREAMS {
+        *rows.entry(stream).or_insert(next)
+    } else {
+        *rows.get(&stream).unwrap_or(&next)
+    }
 }
 
 /// `None` for what is no work for the GPU.

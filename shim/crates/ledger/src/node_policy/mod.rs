@@ -8,7 +8,7 @@ mod tests;
 
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -112,8 +112,23 @@ fn keep(copy: &Path, text: &[u8]) -> io::Result<()> {
     if read(copy, None).is_ok_and(|it| it.1 == text) {
         return Ok(());
     }
-    output_file::replace(copy, |file| file.write_all(text))?;
-    let file =
-        File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(copy)?;
-    file.set_permissions(PermissionsExt::from_mode(0o644))
+    let open = |writes| {
+        let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
+        File::options().read(true).write(writes).custom_flags(flags).open(copy)
+    };
+    // In a sticky directory only its owner can replace it, so the others write over it.
+    let is_sticky = fs::metadata(copy.with_file_name("."))?.mode() & libc::S_ISVTX != 0;
+    match output_file::replace(copy, |file| file.write_all(text)) {
+        Ok(()) => open(false)?.set_permissions(PermissionsExt::from_mode(if is_sticky {
+            0o666
+        } else {
+            0o644
+        })),
+        Err(_) if is_sticky => {
+            let file = open(true)?;
+            file.write_all_at(text, 0)?;
+            file.set_len(text.len() as u64)
+        }
+        failed => failed,
+    }
 }

@@ -28,7 +28,7 @@ pub struct JobUsage {
     /// Like `gpu`, it is untrusted text.
     pub name: String,
     pub gpu: String,
-    /// That of the process that was seen last.
+    /// One of its processes', and the same one while they run.
     pub container: ContainerKey,
     pub is_running: bool,
     /// In seconds since 1970.
@@ -96,7 +96,7 @@ impl UsageRecords {
 impl JobUsage {
     /// Takes in another entry of the same job.
     fn join(&mut self, other: &Self) {
-        if other.last_seen > self.last_seen {
+        if (other.is_running, other.container) > (self.is_running, self.container) {
             self.container = other.container;
         }
         self.is_running |= other.is_running;
