@@ -71,6 +71,17 @@ fn the_readme_leads_to_every_page() {
     }
 }
 
+#[test]
+fn the_changelog_and_the_chart_have_this_release() {
+    let (version, read) =
+        (env!("CARGO_PKG_VERSION"), |file| fs::read_to_string(root().join(file)).unwrap());
+    assert!(read("CHANGELOG.md").contains(&format!("\n## {version}\n")));
+    assert!(
+        read("docs/deployment/helm/Chart.yaml")
+            .ends_with(&format!("\nversion: {version}\nappVersion: {version}\n"))
+    );
+}
+
 /// In the singular.
 fn words(text: &str) -> impl Iterator<Item = String> {
     text.split(|it: char| !it.is_ascii_alphabetic())
