@@ -51,9 +51,13 @@ fn replace_all(directory: &Path, files: [(&str, &[u8]); 2]) -> Result<()> {
     drafts.into_iter().try_for_each(|(draft, destination)| Ok(draft.persist(destination)?))
 }
 
-/// A reader finds the old file or the whole new one.
-pub fn replace(path: &Path, contents: &[u8], mode: u32) -> io::Result<()> {
-    Ok(draft(path.parent().unwrap_or(path), contents, mode)?.persist(path)?)
+/// Says whether the file had to be replaced. A reader finds the old one or the whole new one.
+pub fn update(path: &Path, contents: &[u8], mode: u32) -> io::Result<bool> {
+    let is_stale = !library::holds(path, contents);
+    if is_stale {
+        draft(path.parent().unwrap_or(path), contents, mode)?.persist(path)?;
+    }
+    Ok(is_stale)
 }
 
 /// A whole file with that mode, whatever the umask, under a temporary name.

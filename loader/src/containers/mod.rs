@@ -53,9 +53,7 @@ fn mounts(meeting: &Path) -> Result<[Mount; 4]> {
 /// It lies beside the library, since whoever can change either runs code in every container.
 fn preload_list(library: &Path, entry: &str) -> Result<PathBuf> {
     let (path, list) = (library.with_file_name(LIST_NAME), format!("{entry}\n"));
-    if !library::holds(&path, list.as_bytes()) {
-        install::replace(&path, list.as_bytes(), install::READABLE)
-            .with_context(|| format!("cannot write {}", path.display()))?;
-    }
+    install::update(&path, list.as_bytes(), install::READABLE)
+        .with_context(|| format!("cannot write {}", path.display()))?;
     Ok(path)
 }

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, bail, ensure};
 use rustix::fs::{Mode, StatVfsMountFlags};
 use rustix::process::geteuid;
 
-use super::{FILE_NAME, check_loading, fits_in_preload, holds};
+use super::{FILE_NAME, check_loading, fits_in_preload};
 use crate::install;
 
 pub fn of(contents: &[u8]) -> Result<PathBuf> {
@@ -49,9 +49,7 @@ fn copy_into(directory: &Path, contents: &[u8]) -> Result<PathBuf> {
     checked(existing)?;
     DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
     let copy = checked(directory)?.join(FILE_NAME);
-    if !holds(&copy, contents) {
-        install::replace(&copy, contents, install::RUNNABLE)?;
-    }
+    install::update(&copy, contents, install::RUNNABLE)?;
     Ok(copy)
 }
 

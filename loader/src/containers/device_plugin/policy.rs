@@ -8,17 +8,17 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow};
 use warpshim_ledger::node_policy;
 
+use crate::install;
 use crate::monitor::survey::policy_problem;
 use crate::terminal::complain;
-use crate::{install, library};
 
 /// A bad one is put in place too, so that `status` and the metrics show it while the last good one holds.
 pub fn copy(source: &Path, meeting: &Path) -> Result<()> {
     let text = fs::read(source).with_context(|| format!("cannot read {}", source.display()))?;
     let path = meeting.join(node_policy::FILE_NAME);
-    if !library::holds(&path, &text) {
-        install::replace(&path, &text, install::READABLE)
-            .with_context(|| format!("cannot write {}", path.display()))?;
+    let has_changed = install::update(&path, &text, install::READABLE)
+        .with_context(|| format!("cannot write {}", path.display()))?;
+    if has_changed {
         policy_problem(meeting).inspect(|problem| complain(&anyhow!("{problem}")));
     }
     Ok(())

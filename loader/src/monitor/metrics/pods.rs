@@ -13,7 +13,6 @@ use super::AFTERLIFE;
 
 const LINKS: &str = "/var/log/containers";
 
-#[derive(Clone, Debug, PartialEq)]
 pub struct Container {
     pub namespace: String,
     pub pod: String,

@@ -5,6 +5,7 @@
 
 use std::fs;
 use std::path::Path;
+use std::sync::OnceLock;
 
 use bytemuck::{Pod, Zeroable};
 
@@ -26,8 +27,12 @@ impl ContainerKey {
     }
 
     pub(crate) fn own() -> Self {
-        let mounts = without_cancellation(|| fs::read("/proc/self/mountinfo")).unwrap_or_default();
-        Self::in_mounts(&String::from_utf8_lossy(&mounts))
+        // The roster asks, and so do each GPU's ledger and usage entry.
+        static OWN: OnceLock<ContainerKey> = OnceLock::new();
+        *OWN.get_or_init(|| {
+            let mounts = without_cancellation(|| fs::read("/proc/self/mountinfo"));
+            Self::in_mounts(&String::from_utf8_lossy(&mounts.unwrap_or_default()))
+        })
     }
 
     /// The kubelet gives each container a file for its last words, `pods/UID/containers/NAME/ID`.
