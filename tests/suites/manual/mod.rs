@@ -63,6 +63,24 @@ fn every_promise_names_a_file_that_exists() {
 }
 
 #[test]
+fn every_run_that_is_shown_has_flags_that_are_accepted() {
+    let mut tried = 0;
+    // The changelog also shows what is refused.
+    for (_, text) in pages().into_iter().filter(|(page, _)| !page.ends_with("CHANGELOG.md")) {
+        let shown = text
+            .lines()
+            .filter_map(|line| line.split_once("warpshim run --")?.1.split_once(" -- "));
+        for (flags, _) in shown.filter(|(flags, _)| !flags.starts_with(' ') && !flags.contains('`'))
+        {
+            let flags = shlex::split(&format!("--{flags}")).unwrap();
+            Run::new(command()).arg("run").args(flags).args(["--", "true"]).succeeds();
+            tried += 1;
+        }
+    }
+    assert!(tried > 10);
+}
+
+#[test]
 fn the_readme_leads_to_every_page() {
     let readme = fs::read_to_string(root().join("README.md")).unwrap();
     for (page, _) in [pages_in("docs/guide"), pages_in("docs/internals")].concat() {
